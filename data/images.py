@@ -1,0 +1,101 @@
+"""The one place where a user's image file becomes upright 8-bit RGB pixels."""
+
+import io
+import warnings
+from functools import cache
+
+import numpy as np
+from PIL import ExifTags, Image, ImageOps
+
+MAX_PIXELS = 500_000_000
+SUFFIXES = frozenset(
+    {
+        "avif",
+        "bmp",
+        "gif",
+        "heic",
+        "heif",
+        "jfif",
+        "jpe",
+        "jpeg",
+        "jpg",
+        "pgm",
+        "png",
+        "ppm",
+        "tif",
+        "tiff",
+        "webp",
+    }
+)
+_FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "PPM", "AVIF", "HEIF")
+_LOSSY = ("JPEG", "MPO", "WEBP", "AVIF", "HEIF")
+_ALWAYS_LOSSLESS_PIXELS = 256 * 256
+
+
+class Unreadable(Exception):
+    """Says why these bytes are not an image."""
+
+
+@cache
+def _prepare_pillow() -> None:
+    import pillow_heif
+
+    pillow_heif.register_heif_opener()
+    Image.init()
+    Image.MAX_IMAGE_PIXELS = MAX_PIXELS // 2  # Pillow refuses at twice its limit, from the header alone
+    warnings.simplefilter("ignore", Image.DecompressionBombWarning)
+
+
+def _rgb(image: Image.Image) -> Image.Image:
+    if image.mode.startswith("I"):  # 16-bit grey, which `convert` would clip instead of scaling
+        image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
+    elif image.mode == "F":
+        values = np.nan_to_num(np.asarray(image))
+        image = Image.fromarray((values * (255 if values.max() <= 1 else 1)).clip(0, 255).astype(np.uint8))
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image.convert("RGB")
+
+
+def standardise(raw: bytes, max_side: int | None) -> tuple[bytes, str, int]:
+    """Return the bytes to store, their suffix, and the image's longer side.
+
+    A plain JPEG or PNG that is upright and small enough is stored untouched. Anything else is
+    turned upright, laid on white, reduced to its first frame and encoded again.
+    """
+    _prepare_pillow()
+    try:
+        image: Image.Image = Image.open(io.BytesIO(raw), formats=_FORMATS)
+        kind = image.format
+        limit = max_side or max(image.size)
+        plain = (
+            kind in ("JPEG", "PNG")
+            and image.mode in ("RGB", "L")
+            and not image.has_transparency_data
+            and max(image.size) <= limit
+            and image.getexif().get(ExifTags.Base.Orientation, 1) == 1
+        )
+        scale = limit / max(image.size)
+        image.draft(None, (max(1, round(image.width * scale)), max(1, round(image.height * scale))))
+        image.load()
+        if plain:
+            return raw, "jpg" if kind == "JPEG" else "png", max(image.size)
+        image = _rgb(ImageOps.exif_transpose(image))
+    except Image.UnidentifiedImageError:
+        raise Unreadable("not an image in a known format" if raw else "the file is empty") from None
+    except Exception as error:  # Pillow's decoders raise many types on damaged files
+        raise Unreadable(str(error) or type(error).__name__) from None
+    image.thumbnail((limit, limit), Image.Resampling.LANCZOS)
+    image.info.clear()
+    lossy = kind in _LOSSY and image.width * image.height > _ALWAYS_LOSSLESS_PIXELS
+    out = io.BytesIO()
+    image.save(out, "JPEG" if lossy else "PNG", quality=95)
+    return out.getvalue(), "jpg" if lossy else "png", max(image.size)
+
+
+def to_square(stored: bytes, side: int) -> tuple[np.ndarray, float]:
+    """Decode a stored image, stretched to (side, side, 3) bytes. Also return its width over its height."""
+    image = Image.open(io.BytesIO(stored), formats=("JPEG", "PNG"))
+    aspect = image.width / image.height
+    image.draft("RGB", (side, side))  # JPEG decodes at a half, a quarter or an eighth where that is enough
+    return np.asarray(image.convert("RGB").resize((side, side), Image.Resampling.BILINEAR)), aspect

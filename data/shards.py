@@ -1,0 +1,104 @@
+"""Reading packed images by id."""
+
+import hashlib
+import io
+import os
+from pathlib import Path
+from typing import BinaryIO, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import ValidationError
+
+from ..errors import TaxoscopeError
+from ..storage import parse_json
+from . import manifest
+from .manifest import Manifest, StoredFile
+
+_REMEDY = "Copy the shards again, or pack them again."
+
+
+class Store(Protocol):
+    """Where the files of a folder of shards are."""
+
+    location: str  # safe to print and to store
+
+    def read(self, name: str) -> bytes: ...
+
+    def open(self, file: StoredFile) -> BinaryIO: ...
+
+    def check(self, files: list[StoredFile]) -> None:
+        """Whatever can be checked before any shard is read."""
+
+
+class Folder:
+    def __init__(self, path: Path) -> None:
+        if not (path / manifest.NAME).is_file():
+            problem = f"has no {manifest.NAME}" if path.exists() else "does not exist"
+            raise TaxoscopeError(f"{path} {problem}. Give the folder that `taxoscope pack SOURCE OUT` wrote.")
+        self._path = path.resolve()
+        self.location = str(self._path)
+
+    def read(self, name: str) -> bytes:
+        try:
+            return (self._path / name).read_bytes()
+        except FileNotFoundError:
+            raise TaxoscopeError(f"{self._path / name} is missing. {_REMEDY}") from None
+
+    def open(self, file: StoredFile) -> BinaryIO:
+        path = self._path / file.name
+        if not path.is_file() or path.stat().st_size != file.size:
+            raise TaxoscopeError(f"{path} is missing, or is not {file.size:,} bytes long. {_REMEDY}")
+        return path.open("rb")
+
+    def check(self, files: list[StoredFile]) -> None:
+        for file in files:
+            self.open(file).close()
+
+
+class Shards:
+    """A folder of shards, on disk or behind a URL. Every image read is checked against its digest."""
+
+    def __init__(self, location: str) -> None:
+        self._store: Store
+        if "://" in location:
+            from .remote import Remote
+
+            self._store = Remote(location)
+        else:
+            self._store = Folder(Path(location))
+        self.location = self._store.location
+        name = f"{self.location}/{manifest.NAME}"
+        try:
+            self.manifest = Manifest(**parse_json(self._store.read(manifest.NAME), name, manifest.FORMAT))
+        except ValidationError as error:
+            place = ".".join(map(str, error.errors()[0]["loc"]))
+            raise TaxoscopeError(f"{name} is damaged at {place!r}. {_REMEDY}") from None
+        stored = self._store.read(self.manifest.index.name)
+        if hashlib.sha256(stored).hexdigest() != self.manifest.index.sha256:
+            raise TaxoscopeError(f"{self.location}/{self.manifest.index.name} is damaged. {_REMEDY}")
+        self.index: np.ndarray = np.load(io.BytesIO(stored), allow_pickle=False)
+        if (
+            len(self.index) != self.manifest.counts.get("train", 0) + self.manifest.counts.get("test", 0)
+            or self.index["label"].max() >= len(self.manifest.classes)
+            or self.index["shard"].max() >= len(self.manifest.shards)
+        ):
+            raise TaxoscopeError(f"{name} does not agree with its index. {_REMEDY}")
+        self._store.check(self.manifest.shards)
+
+    def read(self, ids: NDArray[np.int64]) -> list[bytes]:
+        """The encoded images, opening each shard once."""
+        rows = self.index[ids]
+        images = [b""] * len(ids)
+        for number in np.unique(rows["shard"]):
+            shard = self.manifest.shards[number]
+            with self._store.open(shard) as file:
+                for place in np.flatnonzero(rows["shard"] == number):
+                    _, offset, size, _, digest = rows[place].item()
+                    images[place] = os.pread(file.fileno(), size, offset)
+                    if manifest.digest(images[place]) != digest:
+                        raise TaxoscopeError(
+                            f"{self.location}/{shard.name} is damaged: image {ids[place]}, at byte {offset:,}, "
+                            f"does not match its checksum. {_REMEDY}"
+                        )
+        return images

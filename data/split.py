@@ -1,0 +1,137 @@
+"""The open-world split: which labels training sees, and which images are scored."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..errors import TaxoscopeError, some
+from .chance import Dice
+from .manifest import UNLABELLED
+from .settings import SplitSettings
+from .shards import Shards
+from .tables import tidy
+
+Ids = NDArray[np.int64]
+MAX_OVERLAP = 0.01  # of the scored images; CIFAR-100 itself repeats about 0.1% of its test set
+
+
+@dataclass(frozen=True)
+class Pools:
+    """All that training may know. Hidden labels are not in it."""
+
+    labelled: Ids
+    unlabelled: Ids
+    labels: Ids  # by image id: a known class's number, or UNLABELLED
+    known: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Split:
+    protocol: str
+    pools: Pools
+    classes: tuple[str, ...]  # the known classes, then the others
+    scored: Ids
+    truth: Ids  # of the scored images, numbered as in `classes`
+    scored_on: str
+    drawn: bool  # False if the data came partly labelled, and its labels are used as they are
+    hash: str
+
+    def record(self) -> dict[str, Any]:
+        return {
+            "hash": self.hash,
+            "known": list(self.pools.known),
+            "labelled": len(self.pools.labelled),
+            "unlabelled": len(self.pools.unlabelled),
+            "scored": len(self.scored),
+            "scored_on": self.scored_on,
+        }
+
+
+def _known(classes: list[str], wanted: int | tuple[str, ...]) -> list[int]:
+    if isinstance(wanted, int):
+        if wanted > len(classes):
+            raise TaxoscopeError(
+                f"split.known_classes is {wanted}, but the data has {len(classes)} classes. Lower it."
+            )
+        return list(range(wanted))
+    numbers = {name: number for number, name in enumerate(classes)}
+    if missing := [name for name in wanted if tidy(name) not in numbers]:
+        raise TaxoscopeError(f"split.known_classes names {some(missing)}. Choose from {some(classes, 10)}.")
+    return sorted({numbers[tidy(name)] for name in wanted})
+
+
+def _keep_labels(ids: Ids, labels: Ids, settings: SplitSettings) -> Ids:
+    """OSSL labels a share of each known class, rounded up; GCD a share of them all together."""
+    order = Dice.at(ids, "labels", settings.seed).uniform("order").argsort()
+    ids, labels = ids[order], labels[order]
+    groups = [ids] if settings.protocol == "gcd" else [ids[labels == label] for label in np.unique(labels)]
+    kept = [group[: int(np.ceil(len(group) * settings.label_fraction - 1e-9))] for group in groups]
+    return np.sort(np.concatenate([ids[:0], *kept]))
+
+
+def _refuse_overlap(shards: Shards, train: Ids, scored: Ids) -> None:
+    repeated = int(np.isin(shards.index["digest"][scored], shards.index["digest"][train]).sum())
+    if repeated > MAX_OVERLAP * len(scored):
+        raise TaxoscopeError(
+            f"{repeated:,} of the {len(scored):,} test images in {shards.location} overlap its training images. "
+            "Remove them and pack again, or score the training images openly with split.protocol=gcd."
+        )
+
+
+def draw_split(shards: Shards, settings: SplitSettings) -> Split:
+    names, given = shards.manifest.classes, shards.index["label"].astype(np.int64)
+    train, test = np.split(np.arange(len(given)), [shards.manifest.counts["train"]])
+    if not (given[train] != UNLABELLED).any():
+        raise TaxoscopeError(
+            f"{shards.location} has no labelled training images. Sort some into class folders, and pack again."
+        )
+    drawn = bool((given[train] != UNLABELLED).all())
+    present = np.unique(given[train][given[train] != UNLABELLED]).tolist()
+    known = _known(names, settings.known_classes or -(-len(names) // 2)) if drawn else present
+    order = known + sorted(set(range(len(names))) - set(known))
+    truth = np.where(given == UNLABELLED, UNLABELLED, np.argsort(order)[given])
+
+    scored, scored_on = test[given[test] != UNLABELLED], "test images"
+    if settings.protocol == "ossl" and len(scored):
+        _refuse_overlap(shards, train, scored)
+    elif settings.protocol == "ossl" and drawn:
+        # Drawn by content, so that copies of one image fall on one side.
+        held_out = Dice.at(shards.index["digest"][train], "holdout", settings.seed).chance(
+            "out", settings.holdout
+        )
+        train, scored, scored_on = train[~held_out], train[held_out], "held-out training images"
+
+    labelled = train[np.isin(given[train], known)]
+    if drawn:
+        labelled = _keep_labels(labelled, given[labelled], settings)
+    unlabelled = np.setdiff1d(train, labelled)
+    if not len(labelled):
+        raise TaxoscopeError("The known classes have no training images. Change split.known_classes.")
+    if not len(unlabelled):
+        raise TaxoscopeError(
+            "The split leaves no unlabelled images. Lower split.known_classes or split.label_fraction."
+        )
+    if settings.protocol == "gcd":
+        scored, scored_on = unlabelled[given[unlabelled] != UNLABELLED], "unlabelled training images"
+
+    labels = np.full(len(given), UNLABELLED)
+    labels[labelled] = truth[labelled]
+    classes = tuple(names[number] for number in order)
+    fingerprint = hashlib.sha256(json.dumps([settings.protocol, classes, len(known)]).encode())
+    for ids, numbers in ((labelled, labels), (unlabelled, labels), (scored, truth)):
+        fingerprint.update(shards.index["digest"][ids].tobytes() + numbers[ids].astype("<i8").tobytes())
+    pools = Pools(labelled, unlabelled, labels, classes[: len(known)])
+    return Split(
+        settings.protocol,
+        pools,
+        classes,
+        scored,
+        truth[scored],
+        scored_on,
+        drawn,
+        fingerprint.hexdigest()[:16],
+    )

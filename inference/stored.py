@@ -1,0 +1,50 @@
+"""`model.safetensors`: the final weights, with all that is needed to use them in the file's header."""
+
+from pathlib import Path
+
+from pydantic import BaseModel
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import load_file, save_file
+
+from ..errors import TaxoscopeError
+from ..methods.backbones import Architecture, Backbone
+from ..methods.build import build_classifier
+from ..methods.method import Classifier
+from ..methods.settings import MethodSettings
+from ..storage import parse_json, replacing, usual_permissions
+
+FORMAT = 1
+
+
+class Description(BaseModel):
+    format: int = FORMAT
+    architecture: Architecture
+    method: MethodSettings
+    classes: int
+    known: list[str]  # the names of the first categories
+    decoded_side: int
+    centre_crop: float
+
+    def build(self) -> Classifier:
+        return build_classifier(Backbone(self.architecture), self.method, self.classes).eval()
+
+
+def save_model(path: Path, classifier: Classifier, description: Description) -> None:
+    tensors = {name: tensor.cpu().contiguous().clone() for name, tensor in classifier.state_dict().items()}
+    with replacing(path) as scratch, usual_permissions(scratch):
+        save_file(tensors, scratch, {"taxoscope": description.model_dump_json()})
+
+
+def load_model(path: Path) -> tuple[Classifier, Description]:
+    try:
+        with safe_open(path, "pt") as file:
+            header = (file.metadata() or {}).get("taxoscope", "")
+        tensors = load_file(path)
+    except SafetensorError as error:
+        raise TaxoscopeError(
+            f"{path} is damaged ({error}). Remove it and run the training command again, which writes it anew."
+        ) from None
+    description = Description(**parse_json(header, path, FORMAT))
+    classifier = description.build()
+    classifier.load_state_dict(tensors)
+    return classifier, description

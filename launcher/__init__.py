@@ -1,0 +1,1 @@
+"""The command line, its Python twins, and the processes that they start."""

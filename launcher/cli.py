@@ -1,0 +1,183 @@
+"""The command line. Results go to standard output, and everything else to standard error."""
+
+import json
+import os
+import shlex
+import sys
+import time
+import traceback
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+import yaml
+from typer import Argument, Option
+
+from .. import __version__
+from ..console import is_first_rank, printable
+from ..errors import Stopped, TaxoscopeError, explain
+from ..processes import leave
+from . import api
+
+app = typer.Typer(
+    add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
+)
+RunFolder = Annotated[Path, Argument(metavar="RUN", help="A run's folder.")]
+AsJson = Annotated[bool, Option("--json", help="Print JSON, and nothing else, on standard output.")]
+
+
+def _show(text: str) -> None:
+    if is_first_rank():
+        print(printable(text))
+
+
+def _show_scores(results: dict[str, Any]) -> None:
+    if not results["images"]:
+        return _show("No scores: the data has no labelled images to score.")
+    titles = {"all": "All", "seen": "Seen", "novel": "Novel", "nmi": "NMI", "ari": "ARI"}
+    _show(
+        "  ".join(f"{title} {results[key]:.1f}" for key, title in titles.items() if results[key] is not None)
+    )
+    _show(
+        f"{results['protocol'].upper()} protocol, {results['images']:,} {results['scored_on']}, split {results['split_hash']}"
+    )
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        _show(__version__)
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, Option("--version", callback=_show_version, help="Print the version.")] = False,
+    # The deepspeed launcher puts this before the program's own arguments. It sets LOCAL_RANK as well.
+    local_rank: Annotated[int, Option("--local_rank", hidden=True)] = 0,
+) -> None:
+    """Find the unknown categories in partly labelled images."""
+
+
+@app.command()
+def demo(run: Annotated[Path, Option(metavar="DIR", help="The run's folder.")] = Path("runs/demo")) -> None:
+    """Learn ten digits from a few labels of five. Nothing is downloaded."""
+    from ..trainer.run import Run, without_secrets
+    from ..trainer.tracking import tracking_uri
+
+    _show_scores(api.demo(run))
+    uri = without_secrets(tracking_uri(Run(run), Run(run).config().tracking))
+    mlflow = shlex.join([str(Path(sys.executable).with_name("mlflow")), "ui", "--backend-store-uri", uri])
+    _show(f"\nThe run is in {run}. For its curves and pictures in MLflow:")
+    _show(f"  {uri}" if uri.startswith("http") else f"  MLFLOW_DISABLE_TELEMETRY=true {mlflow}")
+
+
+@app.command()
+def pack(
+    source: Annotated[str, Argument(metavar="SOURCE", help="A folder, WebDataset tars, or dataset:NAME.")],
+    out: Annotated[Path, Argument(metavar="OUT", help="A new folder for the shards.")],
+    labels: Annotated[
+        Path | None, Option(metavar="FILE", help="A table with columns path and label.")
+    ] = None,
+    taxonomy: Annotated[
+        Path | None, Option(metavar="FILE", help="A table with columns parent and child.")
+    ] = None,
+    classes: Annotated[Path | None, Option(metavar="FILE", help="The classes to keep, in order.")] = None,
+    max_side: Annotated[int | None, Option(metavar="N", help="Shrink larger images to N pixels.")] = None,
+    skip_bad: Annotated[bool, Option("--skip-bad", help="Record unreadable images and go on.")] = False,
+) -> None:
+    """Write WebDataset shards."""
+    api.pack(
+        source, out, labels=labels, taxonomy=taxonomy, classes=classes, max_side=max_side, skip_bad=skip_bad
+    )
+
+
+@app.command()
+def train(
+    recipe: Annotated[str, Argument(metavar="RECIPE", help="A packaged recipe or a YAML file.")],
+    data: Annotated[str, Option(metavar="DIR", help="Shards: a folder, or an HTTP or S3 URL.")],
+    run: Annotated[Path, Option(metavar="DIR", help="The run's folder.")],
+    overrides: Annotated[
+        list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Changes to the recipe.")
+    ] = None,
+    nproc: Annotated[
+        int | None, Option(metavar="N", help="Ranks on this machine, one a GPU. Default: 1.")
+    ] = None,
+) -> None:
+    """Train and evaluate. The same command again resumes."""
+    _show_scores(api.train(recipe, data, run, nproc=nproc, overrides=overrides or ()))
+
+
+@app.command("eval")
+def evaluate(
+    run: RunFolder,
+    data: Annotated[str | None, Option(metavar="DIR", help="Shards. Default: those it trained on.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Score a run."""
+    results = api.evaluate(run, data)
+    if as_json:
+        print(json.dumps(results, indent=2))
+    else:
+        _show_scores(results)
+
+
+@app.command()
+def compare(
+    runs: Annotated[list[Path], Argument(metavar="RUN...", help="Finished runs.")], as_json: AsJson = False
+) -> None:
+    """Mean and spread over seeds, beside the published figure."""
+    from ..trainer.comparison import as_markdown
+
+    pools = api.compare(*runs)
+    _show(json.dumps(pools, indent=2) if as_json else as_markdown(pools))
+
+
+@app.command()
+def sync(run: RunFolder) -> None:
+    """Send a run's metrics to MLflow afterwards, without duplicates."""
+    api.sync(run)
+
+
+@app.command()
+def recipes(
+    name: Annotated[str | None, Argument(metavar="[NAME]", help="A recipe to print.")] = None,
+) -> None:
+    """List the recipes, or print one with every setting."""
+    found = api.recipes(name)
+    if name:
+        _show(yaml.safe_dump(found, sort_keys=False).rstrip())
+    else:
+        _show("\n".join(f"{recipe:24}{description}" for recipe, description in found.items()))
+
+
+@app.command()
+def doctor() -> None:
+    """Versions, devices, and which kernels are in use."""
+    _show("\n".join(f"{subject:13}{finding}" for subject, finding in api.doctor().items()))
+
+
+def _run() -> int:
+    try:
+        app(prog_name="taxoscope")
+    except SystemExit as done:
+        return int(done.code or 0)
+    except (TaxoscopeError, OSError) as caught:
+        error = explain(caught) if isinstance(caught, OSError) else caught
+        if not is_first_rank():
+            if isinstance(error, Stopped):
+                return error.status
+            time.sleep(
+                3
+            )  # if the first rank has the same error, the launcher ends this one before it repeats it
+        print(printable(str(error) if isinstance(error, Stopped) else f"Error: {error}"), file=sys.stderr)
+        return error.status
+    except Exception:
+        traceback.print_exc()
+    return 1
+
+
+def main() -> None:
+    status = _run()
+    if "RANK" in os.environ:
+        leave(status)
+    sys.exit(status)

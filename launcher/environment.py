@@ -1,0 +1,79 @@
+"""Reading what torchrun, deepspeed, accelerate and srun say about this process."""
+
+import os
+import re
+import socket
+import subprocess
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ..errors import Failed
+from ..storage import parse_json, write_json
+
+if TYPE_CHECKING:
+    from torch.distributed import Store
+
+MEETING_SECONDS = 900
+
+
+def _slurm_tasks_here() -> int:
+    """From a list such as `4(x2),3`."""
+    runs = re.findall(r"(\d+)(?:\(x(\d+)\))?", os.environ["SLURM_STEP_TASKS_PER_NODE"])
+    return [int(tasks) for tasks, nodes in runs for _ in range(int(nodes or 1))][
+        int(os.environ["SLURM_NODEID"])
+    ]
+
+
+def launched_ranks() -> int | None:
+    """The number of ranks, if a launcher started this process as one of them. Slurm's names become torch's."""
+    environment = os.environ
+    if "RANK" not in environment and int(environment.get("SLURM_STEP_NUM_TASKS", 1)) > 1:
+        environment["RANK"] = environment["SLURM_PROCID"]
+        environment["WORLD_SIZE"] = environment["SLURM_STEP_NUM_TASKS"]
+        environment["LOCAL_RANK"] = environment["SLURM_LOCALID"]
+        environment["LOCAL_WORLD_SIZE"] = str(_slurm_tasks_here())
+    if "RANK" not in environment or "WORLD_SIZE" not in environment:
+        return None
+    environment.setdefault("LOCAL_RANK", "0")
+    return int(environment["WORLD_SIZE"])
+
+
+def _node_address() -> str:
+    """Where other nodes reach this one. Slurm's name for a node need not be a host name."""
+    try:
+        command = ["scontrol", "show", "node", os.environ["SLURMD_NODENAME"]]
+        node = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+        return re.findall(r"NodeAddr=(\S+)", node)[0]
+    except (KeyError, IndexError, OSError, subprocess.CalledProcessError):
+        return socket.gethostname()
+
+
+def meeting_place(folder: Path) -> "Store | None":
+    """None where the launcher has chosen an address and a port.
+
+    Under plain srun the first rank listens on a port that the kernel picks, so it cannot clash with
+    another job's, and leaves the address in the run folder, which all nodes share.
+    """
+    from torch.distributed import TCPStore
+
+    environment = os.environ
+    if "MASTER_ADDR" in environment and "MASTER_PORT" in environment:
+        return None
+    step = "-".join(environment.get(f"SLURM_{name}", "0") for name in ("JOB_ID", "STEP_ID", "RESTART_COUNT"))
+    note = folder / f".meeting-{step}"
+    if environment["RANK"] == "0":
+        host = environment.get("MASTER_ADDR") or _node_address()
+        store = TCPStore(host, 0, is_master=True, wait_for_workers=False)
+        folder.mkdir(parents=True, exist_ok=True)
+        write_json(note, {"host": host, "port": store.port})
+        return store
+    deadline = time.monotonic() + MEETING_SECONDS
+    while note not in folder.glob(".meeting-*"):  # NFS remembers that a name was absent, but not a listing
+        if time.monotonic() > deadline:
+            raise Failed(
+                f"The first rank never wrote {note}. Put --run on a file system that all nodes share."
+            )
+        time.sleep(0.2)
+    address = parse_json(note.read_bytes(), note)
+    return TCPStore(address["host"], address["port"])

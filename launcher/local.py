@@ -1,0 +1,98 @@
+"""Starting ranks on this machine, and ending them all together."""
+
+import fcntl
+import json
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from ..console import say
+from ..errors import Failed, Stopped, TaxoscopeError
+from ..processes import stop_signals_held
+from ..trainer.job import Job
+from .signals import handling
+
+GRACE_SECONDS = 5  # after one rank fails, for the others to finish failing
+
+
+def _start(folder: Path, rank: int, count: int, reports: int) -> subprocess.Popen[bytes]:
+    place = {"RANK": rank, "LOCAL_RANK": rank, "WORLD_SIZE": count, "LOCAL_WORLD_SIZE": count}
+    environment = {
+        "GLOO_SOCKET_IFNAME": "lo",
+        **os.environ,
+        **{key: str(value) for key, value in place.items()},
+    }
+    command = [sys.executable, "-P", "-m", "taxoscope.launcher.rank", str(folder)]
+    return subprocess.Popen(command, env=environment, stdin=subprocess.DEVNULL, stdout=2, pass_fds=[reports])
+
+
+def _wait(ranks: list[subprocess.Popen[bytes]]) -> list[int | None]:
+    """Each rank's exit status, or None for one that outlived a failed rank for too long."""
+    deadline = float("inf")
+    while None in (statuses := [rank.poll() for rank in ranks]) and time.monotonic() < deadline:
+        if any(status not in (None, 0, Stopped.status) for status in statuses):
+            deadline = min(deadline, time.monotonic() + GRACE_SECONDS)
+        time.sleep(0.05)
+    return statuses
+
+
+def _raise_cause(statuses: list[int | None], lines: list[bytes]) -> None:
+    """When one rank fails, the others fail for losing it. Report the cause, once."""
+    reports = [json.loads(line) for line in lines if line.endswith(b"\n")]
+    for report in reports:
+        if report["expected"]:
+            raise {kind.status: kind for kind in (TaxoscopeError, Failed, Stopped)}[report["status"]](
+                report["message"]
+            )
+    for rank, status in enumerate(statuses):
+        if status is not None and status < 0:
+            raise Failed(f"Rank {rank} died of {signal.Signals(-status).name}. The same command resumes.")
+    if reports:
+        raise Failed(reports[0]["message"])
+    if any(status != 0 for status in statuses):
+        raise Failed(f"The ranks ended with the statuses {statuses}. The same command resumes.")
+
+
+def run_ranks(job: Job, data: str, count: int) -> None:
+    ranks: list[subprocess.Popen[bytes]] = []
+    heard: list[int] = []
+
+    def forward(number: int) -> None:
+        impatient = number == signal.SIGINT and signal.SIGINT in heard
+        if not heard:
+            say(
+                "Saving at the end of this step." + " Ctrl-C again quits at once." * (number == signal.SIGINT)
+            )
+        heard.append(number)
+        for rank in ranks:
+            rank.send_signal(signal.SIGKILL if impatient else number)
+
+    # Reports go to memory, so that they arrive when the disk is full too.
+    with (
+        tempfile.TemporaryDirectory(prefix="taxoscope-") as scratch,
+        open(os.memfd_create("reports"), "a+b") as reports,
+    ):
+        order = {
+            "config": job.config.model_dump(mode="json"),
+            "data": data,
+            "run": str(job.run.folder),
+            "parent": os.getpid(),
+            "reports": reports.fileno(),
+        }
+        fcntl.fcntl(reports, fcntl.F_SETFL, os.O_APPEND)
+        (Path(scratch) / "job.json").write_text(json.dumps(order))
+        with handling(forward):
+            try:
+                with stop_signals_held():
+                    ranks += (_start(Path(scratch), rank, count, reports.fileno()) for rank in range(count))
+                statuses = _wait(ranks)
+            finally:
+                for rank in ranks:
+                    rank.kill()
+                    rank.wait()
+        reports.seek(0)
+        _raise_cause(statuses, reports.readlines())

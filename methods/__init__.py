@@ -1,0 +1,1 @@
+"""Backbones, heads and losses. A method knows nothing of engines, checkpoints or tracking."""

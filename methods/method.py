@@ -1,0 +1,68 @@
+"""What the loop asks of a method, and what it gives one."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from torch import Tensor, nn
+
+from ..data.augment.views import View
+from ..data.loader import Batch, Pool, Stream
+from ..data.split import Ids, Pools
+from ..kernels.collectives import Ranks
+from ..kernels.operators import Operators
+from .backbones import Backbone
+
+Scan = Callable[[Ids, tuple[View, ...]], Iterator[tuple[Ids, Tensor]]]
+
+
+class Context(NamedTuple):
+    classes: int
+    pools: Pools
+    seed: int
+    steps: int
+    batch_size: int
+    ranks: Ranks
+    operators: Operators
+
+
+class Outcome(NamedTuple):
+    terms: Tensor  # weighted, so they sum to the loss; the mean over ranks is the global batch's
+    features: Tensor  # of the global batch's unlabelled images, detached, to watch for collapse
+    choices: Tensor  # the category that the model gives each of them
+
+
+class Classifier(nn.Module, ABC):
+    """The part of a method that is stored for prediction."""
+
+    backbone: Backbone
+
+    @abstractmethod
+    def forward(self, images: Tensor) -> dict[str, Tensor]:
+        """Scores at each level, by name. `target` is the level of the categories."""
+
+    def affinities(self) -> dict[str, Tensor]:
+        """For each other level, the cosines of the target prototypes with its own."""
+        return {}
+
+
+class Method(nn.Module, ABC):
+    """Owns all learned state: a checkpoint is its `state_dict` and the optimiser's momentum."""
+
+    final: Classifier  # what is evaluated and stored
+    term_names: list[str]
+    streams: dict[Pool, Stream]
+    sweep_every: int = 0
+
+    @abstractmethod
+    def forward(self, batch: Batch) -> Outcome: ...
+
+    def unit_rows(self) -> list[nn.Parameter]:
+        """Parameters whose rows the engine puts back on the unit sphere after every update."""
+        return []
+
+    def after_step(self, step: int) -> None:
+        """Work after the update of `step`, counted from 0."""
+
+    def sweep(self, scan: Scan) -> None:
+        """Work over the whole data, every `sweep_every` steps. `scan` yields this rank's share of some ids."""

@@ -1,0 +1,63 @@
+"""The `model` and `method` sections of the configuration."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, PositiveFloat, PositiveInt
+
+from ..settings import Section, Share
+
+
+class ModelSettings(Section):
+    backbone: str = Field("resnet18", min_length=1)
+    """A timm name, a Hugging Face id or a local folder."""
+    image_size: int = Field(224, ge=4, le=2048)
+    """The side of the network's input, in pixels."""
+    pretrained: bool | None = None
+    """Load weights. Default: yes for a hub id, a folder or a timm name with a tag, as in `resnet18.a1_in1k`."""
+    stem: Literal["standard", "3x3", "3x3_pooled"] = "standard"
+    """The first layer of a ResNet trained from scratch. The 3x3 forms have stride 1, for small images."""
+    widths: tuple[PositiveInt, PositiveInt, PositiveInt, PositiveInt] | None = None
+    """Channels in the four stages of a ResNet trained from scratch, to make a smaller one."""
+    mean: tuple[float, float, float] = (0.485, 0.456, 0.406)
+    """Subtracted from each channel. Pretrained weights bring their own."""
+    std: tuple[PositiveFloat, PositiveFloat, PositiveFloat] = (0.229, 0.224, 0.225)
+    """Divides each channel. Pretrained weights bring their own."""
+
+
+class TidaSettings(Section):
+    name: Literal["tida"] = "tida"
+    coarse: float = Field(0.2, ge=0, le=1)
+    """Coarse prototypes per class, the paper's alpha. 0 removes the level."""
+    fine: float = Field(2.0, ge=0, le=100)
+    """Fine prototypes per class, the paper's beta. 0 removes the level."""
+    level_mlp: bool = True
+    """The coarse and fine levels each read their own MLP of the feature, which has batch normalisation."""
+    align_coarse: bool = True
+    """Align the coarse level with the target level."""
+    align_fine: bool = True
+    """Align the fine level. The authors' release loses this term."""
+    strong_weight: float = Field(0.33, ge=0)
+    """Weight of the strong view's losses. 0 removes the view."""
+    mixup: float = Field(0.75, ge=0)
+    """Both parameters of the Beta distribution behind mixup. 0 removes mixup."""
+    harden: float = Field(0.5, gt=0, le=1)
+    """A target with this much on one novel class becomes one-hot."""
+    temperature: float = Field(0.1, gt=0, le=1)
+    """Of labelled images, and the lowest of unlabelled ones."""
+    sweep_every: int = Field(1024, ge=0)
+    """Steps between sweeps that set each unlabelled image's temperature. 0 makes none."""
+    sweep_views: int = Field(10, ge=2)
+    """Weak views of each image in a sweep."""
+    sinkhorn_epsilon: PositiveFloat = 0.05
+    """Sinkhorn's temperature."""
+    sinkhorn_iterations: PositiveInt = 3
+    """Rounds of scaling the prototypes' totals and then the images'."""
+    prior: Literal["depleted", "uniform"] = "depleted"
+    """`depleted` expects fewer unlabelled images of a class the more of it is labelled."""
+    imbalance: Annotated[float, Field(ge=1)] = 1.0
+    """The expected ratio of the largest class to the smallest."""
+    ema_decay: Share = 0.999
+    """Of the averaged weights that are evaluated. Early steps use (1 + step) / (10 + step) if that is less."""
+
+
+MethodSettings = TidaSettings

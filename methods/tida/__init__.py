@@ -1,0 +1,1 @@
+"""TIDA (Wang et al., 2023). TRSSL (Rizve et al., 2022) is its one-level setting."""

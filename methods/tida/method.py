@@ -1,0 +1,127 @@
+"""One step of TIDA, its averaged weights and its per-image temperatures."""
+
+import copy
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ...console import warn
+from ...data.augment.views import View
+from ...data.loader import Batch, Stream
+from ...data.pixels import upload
+from ..backbones import Backbone
+from ..method import Context, Method, Outcome, Scan
+from ..settings import TidaSettings
+from .heads import Heads
+from .network import Network
+from .targets import draw_mixing, mix
+
+
+class Tida(Method):
+    temperatures: Tensor  # by image id
+    label_counts: Tensor  # by prototype
+    log_prior: Tensor
+    term_weights: Tensor  # (terms, weak or strong rows, losses of a row)
+
+    def __init__(self, backbone: Backbone, settings: TidaSettings, context: Context) -> None:
+        super().__init__()
+        self.settings, self.context, self.sweep_every = settings, context, settings.sweep_every
+        self.live = Network(backbone, settings, context.classes)
+        self.final = copy.deepcopy(self.live).requires_grad_(False).eval()
+        pools, sizes = context.pools, self.live.sizes
+        self.heads = Heads(settings, sizes, len(pools.known), context.operators)
+        strong: tuple[View, ...] = ("strong",) if settings.strong_weight else ()
+        self.streams = {
+            "labelled": Stream(context.batch_size, ("weak",), lookahead=1),
+            "unlabelled": Stream(context.batch_size, ("weak", "weak", *strong), lookahead=1),
+        }
+        if context.batch_size < max(sizes):
+            warn(
+                f"train.batch_size={context.batch_size} is smaller than the {max(sizes)} prototypes of the largest "
+                "level, so Sinkhorn cannot give each one an image. Expect lower accuracy."
+            )
+
+        counts = np.bincount(pools.labels[pools.labelled], minlength=sum(sizes)) * (
+            settings.prior == "depleted"
+        )
+        self._images = len(pools.unlabelled) + int(counts.sum())
+        self.register_buffer("temperatures", torch.full((len(pools.labels),), settings.temperature))
+        self.register_buffer("label_counts", torch.tensor(counts, dtype=torch.float32), persistent=False)
+        self.register_buffer(
+            "log_prior", self.heads.log_prior(self.label_counts, self._images), persistent=False
+        )
+        self.register_buffer("term_weights", self._weigh_terms(), persistent=False)
+
+    def _weigh_terms(self) -> Tensor:
+        """Name the terms, and say how each is made from the summed losses of the weak and the strong rows."""
+        levels, settings = self.live.levels, self.settings
+        terms = {f"discovery_{level}": (0, place, 1 / 3) for place, level in enumerate(levels)}
+        for place, level in enumerate(levels[1:], len(levels)):
+            if getattr(settings, f"align_{level}"):
+                terms[f"alignment_{level}"] = (0, place, 1 / 3)
+        if settings.strong_weight:
+            terms |= {
+                f"strong_{level}": (1, place, settings.strong_weight) for place, level in enumerate(levels)
+            }
+        self.term_names = list(terms)
+        weights = torch.zeros(len(terms), 2, len(levels) + (len(levels) - 1) * self.heads.aligned)
+        for term, (rows, place, weight) in enumerate(terms.values()):
+            weights[term, rows, place] = weight * self.context.ranks.count / self.context.batch_size
+        return weights
+
+    def forward(self, batch: Batch) -> Outcome:
+        labelled, unlabelled = batch.rows["labelled"], batch.rows["unlabelled"]
+        own, total, device = labelled.own, labelled.total, labelled.ids.device
+        count = len(own)
+        weak = torch.cat([labelled.views, unlabelled.views[:2]])
+
+        with torch.no_grad():
+            local = self.live.embed(list(weak[:, :count])).unflatten(1, (3, count))
+            gathered = self.context.ranks.gather(local.movedim(2, 0), total).movedim(0, 2)
+            cosines = self.heads.cosines(gathered, self.live.prototypes)
+            log_prior = self.log_prior
+            if self.settings.imbalance > 1:
+                log_prior = self.heads.log_prior(self.label_counts, self._images, cosines[1:])
+            positions = upload(np.arange(own.start, own.stop + 1) % total, device)
+            table = self.heads.targets(cosines, log_prior, positions, labelled.labels)
+            choices = cosines[1, :, : self.context.classes].argmax(dim=1)
+            del cosines
+
+        mixing = draw_mixing(self.context.seed, batch.step, own, self.settings.mixup)
+        rows = upload(mixing.rows[:, : (1 + len(unlabelled.views)) * count], device)
+        mixed = mix(weak.flatten(0, 1), rows[:, : 3 * count], mixing.weight)
+        features = self.live.embed([*mixed.split(count), *unlabelled.views[2:, :count]])
+        temperatures = self.temperatures[torch.cat([labelled.ids, unlabelled.ids.repeat(3)])]
+        losses = self.heads.losses(features, self.live.prototypes, table, temperatures, rows, mixing.weight)
+        sums = torch.stack([part.sum(dim=0) for part in losses.tensor_split([3 * count])])
+        # `where`, because 0 times NaN would put one term's NaN into all the others.
+        terms = torch.where(self.term_weights != 0, self.term_weights * sums, 0).sum(dim=(1, 2))
+        return Outcome(terms, gathered[0, 1], choices)
+
+    def train(self, mode: bool = True) -> "Tida":
+        super().train(mode)
+        self.final.eval()
+        return self
+
+    def unit_rows(self) -> list[nn.Parameter]:
+        return [self.live.prototypes]
+
+    @torch.no_grad()
+    def after_step(self, step: int) -> None:
+        averaged, live = (
+            [tensor for tensor in (*network.parameters(), *network.buffers()) if tensor.is_floating_point()]
+            for network in (self.final, self.live)
+        )
+        torch._foreach_lerp_(averaged, live, 1 - min(self.settings.ema_decay, (1 + step) / (10 + step)))
+
+    @torch.no_grad()
+    def sweep(self, scan: Scan) -> None:
+        """An image's temperature is how much the averaged model's favourite class varies between its views."""
+        spread = torch.zeros_like(self.temperatures)
+        for ids, views in scan(self.context.pools.unlabelled, ("weak",) * self.settings.sweep_views):
+            probabilities = torch.stack([self.final(view)["target"].softmax(dim=1) for view in views])
+            favourite = probabilities.mean(dim=0).argmax(dim=1, keepdim=True)
+            spread[upload(ids, spread.device)] = probabilities.std(dim=0).gather(1, favourite)[:, 0]
+        spread = self.context.ranks.sum(spread)
+        self.temperatures.copy_((spread / spread.max().clamp_min(1e-12)).clamp(self.settings.temperature, 1))

@@ -1,0 +1,44 @@
+"""A backbone under up to three levels of prototypes."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from ...kernels.torch_forms import affinity
+from ..backbones import Backbone
+from ..method import Classifier
+from ..settings import TidaSettings
+
+
+def _mlp(width: int) -> nn.Module:
+    return nn.Sequential(
+        *(nn.Linear(width, width, bias=False), nn.BatchNorm1d(width), nn.ReLU()),
+        *(nn.Linear(width, 256, bias=False), nn.BatchNorm1d(256), nn.ReLU()),
+        nn.Linear(256, width),
+    )
+
+
+class Network(Classifier):
+    def __init__(self, backbone: Backbone, settings: TidaSettings, classes: int) -> None:
+        super().__init__()
+        ratios = {"coarse": settings.coarse, "fine": settings.fine}
+        others = {level: max(2, round(ratio * classes)) for level, ratio in ratios.items() if ratio}
+        self.levels, self.sizes = ["target", *others], [classes, *others.values()]
+        self.backbone = backbone
+        self.necks = nn.ModuleDict(
+            {level: _mlp(backbone.width) if settings.level_mlp else nn.Identity() for level in others}
+        )
+        self.prototypes = nn.Parameter(F.normalize(torch.randn(sum(self.sizes), backbone.width), dim=1))
+
+    def embed(self, batches: list[Tensor]) -> Tensor:
+        """(levels, rows of all batches, width), not yet normalised."""
+        features = self.backbone.passes(batches)
+        return torch.stack([features, *(neck(features) for neck in self.necks.values())])
+
+    def forward(self, images: Tensor) -> dict[str, Tensor]:
+        cosines = affinity(self.embed([images]), self.prototypes, self.sizes, aligned=False)
+        return dict(zip(self.levels, cosines.split(self.sizes, dim=1), strict=True))
+
+    def affinities(self) -> dict[str, Tensor]:
+        target, *others = F.normalize(self.prototypes.detach(), dim=1).split(self.sizes)
+        return {level: target @ other.T for level, other in zip(self.levels[1:], others, strict=True)}

@@ -1,0 +1,5 @@
+"""`python -m taxoscope`, which is what torchrun, deepspeed and accelerate start."""
+
+from .launcher.cli import main
+
+main()

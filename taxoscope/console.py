@@ -1,0 +1,55 @@
+"""Messages and progress, on standard error and from the first rank only."""
+
+import os
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+LINE_SECONDS = 20  # between progress lines in a log file
+
+
+def printable(text: str) -> str:
+    """Escape control characters, so that a file or class name cannot drive the terminal."""
+    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
+
+
+def is_first_rank() -> bool:
+    return os.environ.get("RANK", "0") == "0"
+
+
+def say(text: str) -> None:
+    if is_first_rank():
+        print(printable(text), file=sys.stderr, flush=True)
+
+
+def warn(text: str) -> None:
+    say(f"Warning: {text}")
+
+
+@contextmanager
+def progress(title: str, total: int, start: int = 0) -> Iterator[Callable[[int, str], None]]:
+    """Yield `show(done, note)`. A terminal gets a bar, and a log gets a line now and then."""
+    if sys.stderr.isatty() and is_first_rank():
+        note = TextColumn("{task.fields[note]}", markup=False)
+        columns = TextColumn(title), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn(), note
+        with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
+            task = bar.add_task(title, total=total, completed=start, note="")
+            yield lambda done, text: bar.update(task, completed=done, note=text)
+        return
+
+    began = shown = time.monotonic()
+
+    def show(done: int, text: str) -> None:
+        nonlocal shown
+        now = time.monotonic()
+        if now - shown >= LINE_SECONDS and done > start:
+            shown = now
+            left = timedelta(seconds=round((now - began) / (done - start) * (total - done)))
+            say(f"{title} {done:,}/{total:,}, {left} left  {text}".rstrip())
+
+    yield show

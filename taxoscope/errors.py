@@ -1,0 +1,36 @@
+"""The errors that end a command with one message and no traceback."""
+
+from collections.abc import Sequence
+
+
+class TaxoscopeError(Exception):
+    """The input is wrong. The message names the file or key, and the remedy."""
+
+    status = 2
+
+
+class Failed(TaxoscopeError):
+    """The input was sound but the work could not go on: a dead rank, a full disk, a diverged loss."""
+
+    status = 1
+
+
+class Stopped(TaxoscopeError):
+    """Training saved and stopped on a signal. The same call resumes it."""
+
+    status = 75
+
+
+def some(names: Sequence[object], most: int = 5) -> str:
+    """The first few of `names`, for a message."""
+    shown = ", ".join(repr(str(name)) for name in names[:most])
+    return shown + (f" and {len(names) - most:,} more" if len(names) > most else "")
+
+
+def explain(error: OSError) -> TaxoscopeError:
+    """A wrong path is the user's to correct. A full disk or a lost server is a failure."""
+    wrong = (FileNotFoundError, FileExistsError, NotADirectoryError, IsADirectoryError, PermissionError)
+    subject = f"{error.filename}: {error.strerror}" if error.filename else str(error)
+    if isinstance(error, wrong):
+        return TaxoscopeError(f"{subject}. Check the path and its permissions.")
+    return Failed(f"{subject}. What was complete is intact. Mend that, and run the same command again.")

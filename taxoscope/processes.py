@@ -1,0 +1,41 @@
+"""What child processes need: a share of the cores, and an end when their parent ends."""
+
+import ctypes
+import os
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NoReturn
+
+STOP_SIGNALS = (signal.SIGUSR1, signal.SIGTERM, signal.SIGINT)
+_PR_SET_PDEATHSIG = 1
+
+
+def cores() -> int:
+    """The cores that this process may use, which under Slurm is fewer than the node has."""
+    return len(os.sched_getaffinity(0))
+
+
+def die_with(parent: int) -> None:
+    """Have the kernel kill this process when `parent` dies, however that happens."""
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    if os.getppid() != parent:
+        sys.exit(1)
+
+
+@contextmanager
+def stop_signals_held() -> Iterator[None]:
+    """Children started in this block hear no stop signal until they ask to."""
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+def leave(status: int) -> NoReturn:
+    """Exit without tearing down the interpreter, during which gloo's threads can abort a finished rank."""
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(status)

@@ -1,0 +1,87 @@
+"""Files that are whole or absent, carry a version, and have one writer."""
+
+import errno
+import fcntl
+import hashlib
+import json
+import os
+import uuid
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from .errors import TaxoscopeError
+
+
+def flush(path: Path) -> None:
+    """Force a file, or a folder's entries, to disk."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a scratch name that becomes `path` only if the block succeeds."""
+    scratch = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
+    try:
+        yield scratch
+        flush(scratch)
+        scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def write_json(path: Path, content: Mapping[str, Any]) -> None:
+    with replacing(path) as scratch:
+        scratch.write_text(json.dumps(content, indent=2) + "\n")
+
+
+def parse_json(text: str | bytes, name: object, newest_format: int | None = None) -> dict[str, Any]:
+    """Parse a stored object. With `newest_format`, refuse what a later release wrote."""
+    try:
+        content = json.loads(text)
+        version = int(content["format"]) if newest_format else 0
+        found = {**content}
+    except (ValueError, KeyError, TypeError) as error:
+        raise TaxoscopeError(f"{name} is damaged or is not Taxoscope's ({error!r}). Restore it.") from None
+    if newest_format and version > newest_format:
+        raise NewerFormat(
+            f"{name} has format {version}, and this Taxoscope reads up to {newest_format}. Upgrade Taxoscope."
+        )
+    return found
+
+
+class NewerFormat(TaxoscopeError):
+    """A file is sound, but was written by a later release."""
+
+
+def checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+@contextmanager
+def locked(path: Path, busy: str | None = None) -> Iterator[None]:
+    """Hold a lock that the kernel drops when its process dies. Wait for it, or refuse with `busy`."""
+    with path.open("a") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | (fcntl.LOCK_NB if busy else 0))
+        except BlockingIOError:
+            raise TaxoscopeError(busy) from None
+        except OSError as error:
+            if error.errno not in (errno.ENOSYS, errno.ENOLCK):  # Lustre and NFS can be mounted without locks
+                raise
+        yield
+
+
+@contextmanager
+def usual_permissions(path: Path) -> Iterator[Path]:
+    """For safetensors, whose files only their owner could read otherwise."""
+    path.touch()
+    mode = path.stat().st_mode
+    yield path
+    path.chmod(mode)

@@ -1,0 +1,1 @@
+"""Configuration, the one loop, and everything that surrounds it in a run."""

@@ -1,0 +1,131 @@
+"""Every setting of a run. Importing this does not import torch."""
+
+import difflib
+from collections.abc import Iterator, Mapping
+from typing import Any, Literal
+
+from pydantic import Field, PositiveInt, ValidationError
+
+from ..data.settings import AugmentSettings, SplitSettings
+from ..errors import TaxoscopeError
+from ..methods.settings import MethodSettings, ModelSettings, TidaSettings
+from ..settings import Section
+
+Precision = Literal["auto", "bf16", "fp32"]
+
+
+class TrainSettings(Section):
+    steps: PositiveInt = 204_800
+    """Total steps. The warm-up and the cosine scale to it."""
+    batch_size: int = Field(256, ge=1, le=2**20)
+    """The global batch. TIDA draws this many labelled and this many unlabelled images."""
+    lr: float = Field(0.5, gt=0)
+    """The peak learning rate."""
+    min_lr: float = Field(0.001, ge=0)
+    """The rate at the first and at the last step."""
+    warmup: float = Field(0.05, ge=0, lt=1)
+    """The share of the steps over which the rate rises."""
+    momentum: float = Field(0.9, gt=0, lt=1)
+    """Of SGD."""
+    weight_decay: float = Field(1e-4, ge=0)
+    """Of SGD."""
+    precision: Precision = "auto"
+    """Of the backbone. `auto` is `bf16` where the hardware has it. Weights, heads and losses are float32."""
+    zero_stage: int = Field(0, ge=0, le=2)
+    """DeepSpeed's ZeRO stage: 1 shards the momentum, and 2 the gradients too."""
+
+
+class CheckpointSettings(Section):
+    every: PositiveInt = 1024
+    """Steps between checkpoints."""
+    minutes: float = Field(30, gt=0)
+    """Save sooner if this long has passed."""
+    keep: PositiveInt = 3
+    """How many of the newest checkpoints stay."""
+
+
+class LogSettings(Section):
+    every: PositiveInt = 50
+    """Steps between lines of `metrics.jsonl`. The last step is always logged."""
+    evaluate_every: int = Field(10_240, ge=0)
+    """Steps between scores, which are only watched. 0 scores at the end alone."""
+
+
+class TrackingSettings(Section):
+    enabled: bool = True
+    """Mirror the run to MLflow."""
+    uri: str | None = None
+    """Default: `MLFLOW_TRACKING_URI`, else `mlflow.db` in the run folder's parent."""
+    experiment: str = Field("taxoscope", min_length=1)
+    """The MLflow experiment."""
+
+
+class Published(Section):
+    source: str
+    setting: str  # the data and backbone that the figures are for
+    all: float
+    seen: float
+    novel: float
+
+
+class Config(Section):
+    recipe: str = "custom"
+    """The name that the run is reported under."""
+    description: str = ""
+    """One line for `taxoscope recipes`."""
+    published: Published | None = None
+    """The paper's figures for this recipe."""
+    seed: int = Field(0, ge=0, lt=2**63)
+    """Initial weights, sample order, views and mixup follow from it."""
+    classes: int | None = Field(None, ge=2, le=10**6)
+    """The number of categories, known and novel. Default: as many as fully labelled data has."""
+    split: SplitSettings = SplitSettings()
+    augment: AugmentSettings = AugmentSettings()
+    model: ModelSettings = ModelSettings()
+    method: MethodSettings = TidaSettings()
+    train: TrainSettings = TrainSettings()
+    checkpoint: CheckpointSettings = CheckpointSettings()
+    log: LogSettings = LogSettings()
+    tracking: TrackingSettings = TrackingSettings()
+
+    def flat(self) -> dict[str, Any]:
+        return dict(flatten(self.model_dump(mode="json")))
+
+
+def flatten(nested: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in nested.items():
+        if isinstance(value, Mapping):
+            yield from flatten(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
+
+
+def may_change(key: str) -> bool:
+    """Whether a resume may change `key`: it says how a run is carried out or described, not what it learns."""
+    free = ("checkpoint", "log", "tracking", "recipe", "description", "published")
+    return key in ("train.zero_stage", "train.precision") or key.partition(".")[0] in free
+
+
+def validate(nested: Mapping[str, Any]) -> Config:
+    try:
+        return Config.model_validate(nested)
+    except ValidationError as failure:
+        error = failure.errors()[0]
+    keys = [*Config().flat(), *(f"published.{name}" for name in Published.model_fields)]
+    place = [str(part) for part in error["loc"]]
+    if error["type"] == "extra_forbidden":
+        key, _ = next(flatten({".".join(place): error["input"]}), (".".join(place), None))
+        if "accum" in key:
+            raise TaxoscopeError(
+                f"Unknown key {key}: gradient accumulation would change the losses, which span the whole batch. "
+                "Use more ranks, or lower train.batch_size."
+            )
+        near = [name for name in keys if name.endswith(f".{key}")] or difflib.get_close_matches(key, keys)
+        hint = f"Did you mean {near[0]}?" if near else "`taxoscope recipes NAME` prints every key."
+        raise TaxoscopeError(f"Unknown key {key}. {hint}")
+    key = ".".join(place[:2] if ".".join(place[:2]) in keys else place[:1])
+    if error["type"] == "model_type":
+        raise TaxoscopeError(
+            f"{key} is a section. Set a key in it, such as {next(k for k in keys if key + '.' in k)}."
+        )
+    raise TaxoscopeError(f"{key}={error['input']} is not allowed. {error['msg'].replace('Input', 'It', 1)}.")

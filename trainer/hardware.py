@@ -1,0 +1,52 @@
+"""Settings that follow from the machine."""
+
+import os
+import resource
+from pathlib import Path
+
+import torch
+
+from ..processes import cores
+from .config import Precision
+
+
+def has_bfloat16(device: torch.device) -> bool:
+    """Whether bfloat16 is done in hardware. Emulated, it is about ten times slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device) >= (8, 0)
+    return not {"avx512_bf16", "amx_bf16", "bf16"}.isdisjoint(Path("/proc/cpuinfo").read_text().split())
+
+
+def use_bfloat16(precision: Precision, device: torch.device) -> bool:
+    return has_bfloat16(device) if precision == "auto" else precision == "bf16"
+
+
+def core_share() -> int:
+    """This rank's cores: those that its launcher bound it to, or its share of the node's."""
+    return max(1, min(cores(), int(os.environ.get("SLURM_CPUS_ON_NODE") or cores()) // _ranks_here()))
+
+
+def _ranks_here() -> int:
+    return int(os.environ.get("LOCAL_WORLD_SIZE") or os.environ.get("LOCAL_SIZE") or 1)
+
+
+def decode_workers() -> int:
+    return max(1, int(os.environ.get("TAXOSCOPE_WORKERS") or min(16, core_share())))
+
+
+def tune(device: torch.device) -> None:
+    # torchrun sets OMP_NUM_THREADS to 1 for want of knowing better.
+    if "OMP_NUM_THREADS" not in os.environ or "TORCHELASTIC_RUN_ID" in os.environ:
+        torch.set_num_threads(core_share())
+    if device.type == "cuda":
+        if os.environ.get("TAXOSCOPE_DETERMINISTIC") == "1":
+            os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+            torch.use_deterministic_algorithms(True)
+        else:
+            torch.backends.cudnn.benchmark = True
+
+
+def peak_memory_gb(device: torch.device) -> float:
+    if device.type == "cuda":
+        return torch.cuda.max_memory_allocated(device) / 2**30
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20

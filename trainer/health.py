@@ -1,0 +1,77 @@
+"""Watching the steps for divergence and collapse, with one trip to the host for many steps."""
+
+import math
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ..console import warn
+from ..errors import Failed
+from ..kernels.collectives import Ranks
+from ..methods.method import Outcome
+
+MAX_UNCHECKED = 100  # steps
+COLLAPSED = 1e-4  # mean squared distance of unit features from their centre
+IMAGES_PER_CLASS = 30  # seen before a prototype that won none is called empty
+
+
+class Health:
+    def __init__(self, names: list[str], classes: int, ranks: Ranks, settled: int) -> None:
+        """Warnings wait for step `settled`, since an untrained network looks collapsed too."""
+        self._names, self._classes, self._ranks, self._settled = names, classes, ranks, settled
+        self._terms: list[Tensor] = []
+        self._choices: list[Tensor] = []
+        self._features = torch.empty(0)
+        self._wins = torch.zeros(classes, dtype=torch.int64)
+        self._warned: set[str] = set()
+
+    def add(self, outcome: Outcome) -> None:
+        self._terms.append(outcome.terms)
+        self._choices.append(outcome.choices)
+        self._features = outcome.features
+
+    @property
+    def due(self) -> bool:
+        return len(self._terms) >= MAX_UNCHECKED
+
+    def check(self, step: int) -> dict[str, float]:
+        """The metrics of `step`, the last one added. Every rank raises if any rank's loss was not finite."""
+        history = self._ranks.mean(torch.stack(self._terms)).tolist()
+        wins = torch.cat(self._choices).cpu().bincount(minlength=self._classes)
+        self._terms, self._choices = [], []
+        for number, terms in enumerate(history, step - len(history) + 1):
+            if bad := [
+                name for name, term in zip(self._names, terms, strict=True) if not math.isfinite(term)
+            ]:
+                raise Failed(
+                    f"The loss is not finite at step {number}, in {', '.join(bad)}. The last good checkpoint is "
+                    "kept. Resume with train.precision=fp32, or lower train.lr in a new run."
+                )
+        features = F.normalize(self._features, dim=1)
+        spread = float(features.var(dim=0, correction=0).sum())
+        if step >= self._settled:
+            if spread < COLLAPSED and len(features) > 1:
+                self._warn_once(
+                    "collapse", f"collapse at step {step}: all images have nearly the same feature."
+                )
+            self._wins += wins
+            if self._wins.sum() >= IMAGES_PER_CLASS * self._classes:
+                if empty := int((self._wins == 0).sum()):
+                    self._warn_once(
+                        "empty",
+                        f"{empty} of {self._classes} prototypes are empty at step {step}: they won none of the last "
+                        f"{int(self._wins.sum()):,} images.",
+                    )
+                self._wins.zero_()
+        return {
+            "loss": math.fsum(history[-1]),
+            **{f"loss_{name}": term for name, term in zip(self._names, history[-1], strict=True)},
+            "prototypes_used": int((wins > 0).sum()),
+            "feature_spread": spread,
+        }
+
+    def _warn_once(self, kind: str, text: str) -> None:
+        if kind not in self._warned:
+            self._warned.add(kind)
+            warn(f"{text} If that lasts, lower train.lr or raise train.batch_size.")

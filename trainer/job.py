@@ -1,0 +1,82 @@
+"""Everything that can be checked before torch is imported or a device is touched."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from ..data.shards import Shards
+from ..data.split import Split, draw_split
+from ..errors import TaxoscopeError, some
+from .config import Config, may_change
+from .run import Run
+
+
+class Job(NamedTuple):
+    config: Config  # with the defaults that depend on the data filled in
+    shards: Shards
+    split: Split
+    run: Run
+
+    def check_resume(self) -> None:
+        if not self.run.started:
+            return
+        before, now = self.run.config().flat(), self.config.flat()
+        changed = [key for key in before | now if before.get(key) != now.get(key) and not may_change(key)]
+        if changed:
+            changes = ", ".join(f"{key} from {before.get(key)} to {now.get(key)}" for key in changed)
+            raise TaxoscopeError(
+                f"{self.run.folder} cannot resume with a change of {changes}. Undo that, or give --run a new folder."
+            )
+        if self.run.record()["split"]["hash"] != self.split.hash:
+            raise TaxoscopeError(
+                f"{self.shards.location} holds other images or labels than {self.run.folder} started on. "
+                "Give --data the same shards, or --run a new folder."
+            )
+
+
+def _resolve(config: Config, split: Split) -> Config:
+    known = len(split.pools.known)
+    if config.classes is None and not split.drawn:
+        raise TaxoscopeError(
+            f"The data is partly labelled, with {known} known classes, so the total is not known. "
+            "Set classes=N, counting known and novel ones."
+        )
+    classes = config.classes or len(split.classes)
+    if classes < max(2, known):
+        raise TaxoscopeError(
+            f"classes={classes} is too few for {known} known classes. Set it to at least {max(2, known)}."
+        )
+    settings = config.split.model_copy(update={"known_classes": config.split.known_classes or known})
+    return config.model_copy(update={"classes": classes, "split": settings})
+
+
+def prepare(config: Config, data: str, folder: Path, ranks: int) -> Job:
+    if config.train.batch_size < ranks:
+        raise TaxoscopeError(
+            f"train.batch_size={config.train.batch_size} is smaller than the {ranks} ranks that share it. "
+            "Raise it, or use fewer ranks."
+        )
+    run = Run(folder)
+    run.refuse_foreign()
+    shards = Shards(data)
+    split = draw_split(shards, config.split)
+    job = Job(_resolve(config, split), shards, split, run)
+    job.check_resume()
+    return job
+
+
+def reopen(folder: Path, data: str | None) -> Job:
+    """An existing run, to be scored on its own shards or on others with the same known classes."""
+    run = Run(folder).require()
+    config, record = run.config(), run.record()
+    if data is None and "://" not in record["data"] and not Path(record["data"]).exists():
+        raise TaxoscopeError(
+            f"The run's shards are no longer in {record['data']}. Say where they are with --data."
+        )
+    shards, known = Shards(data or record["data"]), tuple(record["split"]["known"])
+    split = draw_split(shards, config.split)
+    if split.pools.known != known:
+        raise TaxoscopeError(
+            f"{shards.location} has other known classes than {folder} was trained on: {some(split.pools.known)}, "
+            f"not {some(known)}. Give --data shards with the same classes."
+        )
+    return Job(config, shards, split, run)

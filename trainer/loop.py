@@ -1,0 +1,141 @@
+"""The one training loop. It does not know which method it runs."""
+
+import time
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from ..console import progress
+from ..data.chance import key
+from ..data.loader import Loader
+from ..errors import Failed, Stopped
+from ..methods.method import Method
+from .engine import Engine
+from .evaluation import Evaluation, evaluate
+from .group import Group
+from .hardware import peak_memory_gb
+from .health import Health
+from .job import Job
+from .saver import Saver
+from .schedule import learning_rate
+
+
+class Stopwatch:
+    """Means over the steps since the last line: a GPU runs behind the host, so one step has no time of its own."""
+
+    def __init__(self) -> None:
+        self.began, self.steps, self.waited = time.perf_counter(), 0, 0.0
+
+    def read(self, images: int) -> dict[str, float]:
+        seconds = (time.perf_counter() - self.began) / self.steps
+        return {
+            "step_seconds": seconds,
+            "data_wait_seconds": self.waited / self.steps,
+            "images_per_second": images / seconds,
+        }
+
+
+@dataclass
+class Loop:
+    job: Job
+    group: Group
+    method: Method
+    engine: Engine
+    loader: Loader
+    saver: Saver
+    health: Health
+
+    def run(self, start: int, told_to_stop: Callable[[], bool]) -> None:
+        """Do the steps after `start`, and leave the last one saved."""
+        config, method = self.job.config, self.method
+        total, images = config.train.steps, sum(stream.size for stream in method.streams.values())
+        batches = self.loader.batches(method.streams, range(start, total))
+        watch, saved_at, note = Stopwatch(), time.monotonic(), ""
+        with closing(batches), progress("Training", total, start) as show:
+            for step in range(start + 1, total + 1):
+                asked = time.perf_counter()
+                batch = next(batches)
+                watch.waited += time.perf_counter() - asked
+                watch.steps += 1
+
+                overdue = time.monotonic() - saved_at > 60 * config.checkpoint.minutes
+                votes = self.group.control.vote(told_to_stop(), overdue or self.saver.failed)
+                rate = learning_rate(batch.step, config.train)
+                self._seed(batch.step)
+                self.health.add(self.engine.step(batch, rate))
+                method.after_step(batch.step)
+                stop, save = votes()
+
+                last = step == total
+                log = last or step % config.log.every == 0
+                save = save or stop or last or step % config.checkpoint.every == 0
+                if log or save or self.health.due or self.engine.skipped_steps:
+                    metrics = self._check(step)
+                    if log:
+                        memory = peak_memory_gb(self.group.device)
+                        self.log(
+                            {"step": step, **metrics, "lr": rate, **watch.read(images), "memory_gb": memory}
+                        )
+                        watch, note = Stopwatch(), f"loss {metrics['loss']:.3f}"
+                if not last:
+                    watch.began += self._between_steps(step)
+                if save:
+                    self.saver.save(step)
+                    saved_at = time.monotonic()
+                if stop and not last:
+                    self.saver.wait()
+                    raise Stopped(
+                        f"Stopped after saving step {step:,} of {total:,}. The same command resumes."
+                    )
+                show(step, note)
+        self.saver.wait()
+
+    def _seed(self, step: int) -> None:
+        """For backbones that drop paths at random. Nothing else in a step uses torch's generators."""
+        device = self.group.device
+        generator = (
+            torch.cuda.default_generators[device.index] if device.type == "cuda" else torch.default_generator
+        )
+        generator.manual_seed(int(key(self.job.config.seed, "torch", step, self.group.ranks.index)))
+
+    def _check(self, step: int) -> dict[str, float]:
+        metrics = self.health.check(step)
+        if self.engine.skipped_steps:
+            raise Failed(
+                f"A gradient is not finite at step {step}. The last good checkpoint is kept. "
+                "Resume with train.precision=fp32, or lower train.lr in a new run."
+            )
+        return metrics
+
+    def _between_steps(self, step: int) -> float:
+        """Sweep and score, where they are due. Return the time taken, which is no part of a step's."""
+        began = time.perf_counter()
+        if self.method.sweep_every and step % self.method.sweep_every == 0:
+            self._share_buffers()
+            self.method.sweep(partial(self.loader.scan, purpose=f"sweep {step}"))
+            self.log({"step": step, "sweep_seconds": time.perf_counter() - began})
+        if (every := self.job.config.log.evaluate_every) and step % every == 0:
+            self.score(step)
+        return time.perf_counter() - began
+
+    def _share_buffers(self) -> None:
+        """Batch-norm statistics drift apart between ranks. The first rank's are the ones used and saved."""
+        if self.group.ranks.count > 1:
+            for buffer in self.method.final.buffers():
+                dist.broadcast(buffer, src=0)
+
+    def score(self, step: int) -> Evaluation:
+        self._share_buffers()
+        evaluation = evaluate(self.method.final, self.loader, self.job.split, self.group.ranks, step)
+        scores = {name: value for name, value in evaluation.results.items() if isinstance(value, float)}
+        self.log({"step": step, **scores, "final": step == self.job.config.train.steps})
+        return evaluation
+
+    def log(self, line: dict[str, Any]) -> None:
+        if self.group.first:
+            self.job.run.log(line)

@@ -1,0 +1,8 @@
+extends: [_trssl, _cifar100]
+description: TRSSL, which is TIDA's target level alone, on CIFAR-100
+published:
+  source: Wang et al., 2023, Table 1
+  setting: CIFAR-100, ResNet-18, 204,800 steps
+  all: 60.3
+  seen: 68.5
+  novel: 52.1

@@ -1,0 +1,98 @@
+"""A run's folder: its files, its lock and its log. See docs/formats.md."""
+
+import json
+import re
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Any
+
+from ..errors import TaxoscopeError
+from ..storage import locked, parse_json, replacing, write_json
+from .config import Config, validate
+
+FORMAT = 1
+
+
+def without_secrets(uri: str) -> str:
+    """`uri` less any user name, password and query, so that it can be shown and stored."""
+    return re.sub(r"(?<=://)[^/]*@|\?.*", "", uri) if "://" in uri else uri
+
+
+class Run:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.config_file = folder / "config.json"
+        self.record_file = folder / "run.json"
+        self.metrics_file = folder / "metrics.jsonl"
+        self.results_file = folder / "results.json"
+        self.tallies_file = folder / "evaluation.npz"
+        self.model_file = folder / "model.safetensors"
+        self.checkpoints = folder / "checkpoints"
+
+    @property
+    def started(self) -> bool:
+        return self.record_file.is_file() and self.config_file.is_file()
+
+    @property
+    def finished(self) -> bool:
+        return self.results_file.is_file() and self.model_file.is_file()
+
+    def require(self) -> "Run":
+        if not self.started:
+            problem = "is not a run" if self.folder.exists() else "does not exist"
+            raise TaxoscopeError(f"{self.folder} {problem}. Give the folder that `train --run` was given.")
+        return self
+
+    def refuse_foreign(self) -> None:
+        """A run may take a new folder, an empty one or its own."""
+        if self.folder.exists() and not self.record_file.is_file():
+            ours = (".", self.record_file.name)  # another rank may be starting the run just now
+            occupied = not self.folder.is_dir() or any(
+                not p.name.startswith(ours) for p in self.folder.iterdir()
+            )
+            if occupied and not self.record_file.is_file():
+                raise TaxoscopeError(f"{self.folder} exists and is not a run. Give --run a new folder.")
+
+    def lock(self) -> AbstractContextManager[None]:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        busy = f"Another job is training in {self.folder}. Wait for it, stop it, or give --run a new folder."
+        return locked(self.folder / ".lock", busy)
+
+    def record(self) -> dict[str, Any]:
+        return parse_json(self.record_file.read_bytes(), self.record_file, FORMAT)
+
+    def config(self) -> Config:
+        self.record()  # refuses a newer format by name, before its keys look like mistakes
+        return validate(parse_json(self.config_file.read_bytes(), self.config_file))
+
+    def results(self) -> dict[str, Any]:
+        return parse_json(self.results_file.read_bytes(), self.results_file)
+
+    def describe(self, config: Config, record: Mapping[str, Any]) -> None:
+        settings = config.model_dump(mode="json")
+        settings["tracking"]["uri"] = config.tracking.uri and without_secrets(config.tracking.uri)
+        write_json(self.record_file, {"format": FORMAT, **record})
+        write_json(self.config_file, settings)
+
+    def log(self, line: Mapping[str, Any]) -> None:
+        with self.metrics_file.open("a") as file:
+            file.write(json.dumps(line) + "\n")
+
+    def lines(self, offset: int = 0) -> tuple[list[dict[str, Any]], int]:
+        """The whole lines from byte `offset`, and the offset after them. A kill may have torn the last."""
+        if not self.metrics_file.exists():
+            return [], offset
+        with self.metrics_file.open("rb") as file:
+            file.seek(offset)
+            whole = [line for line in file if line.endswith(b"\n")]
+        # A node that lost power can leave zeros where its last lines were.
+        return [parse_json(line, self.metrics_file) for line in whole if 0 not in line], offset + sum(
+            map(len, whole)
+        )
+
+    def rewind(self, step: int) -> None:
+        """Forget what was logged after the checkpoint of `step`, because it is about to be done again."""
+        kept = [line for line in self.lines()[0] if line["step"] <= step and not line.get("final")]
+        with replacing(self.metrics_file) as scratch:
+            scratch.write_text("".join(json.dumps(line) + "\n" for line in kept))

@@ -1,0 +1,157 @@
+"""One launch of a run, on one rank: open it or resume it, train, and store the results."""
+
+import os
+import subprocess
+import time
+import uuid
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from .. import __version__
+from ..console import say
+from ..errors import Stopped
+from ..inference.stored import Description, save_model
+from ..kernels.operators import Operators, choose
+from ..methods.backbones import build_backbone
+from ..methods.build import build_method
+from ..methods.method import Context, Method
+from ..storage import replacing, write_json
+from . import checkpoints
+from .engine import Engine
+from .evaluation import make_loader
+from .group import Group
+from .hardware import use_bfloat16
+from .health import Health
+from .job import Job
+from .loop import Loop
+from .saver import Saver
+from .tracking import mirrored
+
+
+def code_version() -> str:
+    """The release, and the commit when running from a checkout."""
+    root = Path(__file__).resolve().parents[1]
+    if not (root / ".git").exists():
+        return __version__
+    try:
+        command = ["git", "-C", str(root), "describe", "--always", "--dirty", "--exclude=*"]
+        return f"{__version__}+{subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip()}"
+    except (OSError, subprocess.CalledProcessError):
+        return __version__
+
+
+def make_method(job: Job, group: Group, operators: Operators) -> Method:
+    config = job.config
+    assert config.classes
+    torch.manual_seed(config.seed)
+    backbone = build_backbone(config.model)
+    backbone.bfloat16 = use_bfloat16(config.train.precision, group.device)
+    train = config.train
+    context = Context(
+        config.classes, job.split.pools, config.seed, train.steps, train.batch_size, group.ranks, operators
+    )
+    return build_method(backbone, config.method, context).to(group.device)
+
+
+def make_loop(job: Job, group: Group, method: Method, start: int) -> Loop:
+    """Everything a step needs, in the state after step `start`."""
+    config = job.config
+    assert config.classes
+    momenta = {}
+    if start:
+        _, weights, momenta = checkpoints.load(job.run.checkpoints, start)
+        method.load_state_dict(weights)
+    engine = Engine(method, config.train, momenta)
+    saver = Saver(job.run, method, engine, group, config.checkpoint.keep)
+    settled = round(max(config.train.warmup, 0.25) * config.train.steps)
+    health = Health(method.term_names, config.classes, group.ranks, min(settled, 5000))
+    return Loop(job, group, method, engine, make_loader(job, group.device, group.ranks), saver, health)
+
+
+def _description(loop: Loop) -> Description:
+    config = loop.job.config
+    assert config.classes
+    return Description(
+        architecture=loop.method.final.backbone.architecture,
+        method=config.method,
+        classes=config.classes,
+        known=list(loop.job.split.pools.known),
+        decoded_side=loop.loader.side,
+        centre_crop=config.augment.centre_crop,
+    )
+
+
+def _record_launch(loop: Loop, operators: Operators, start: int) -> None:
+    job, device = loop.job, loop.group.device
+    record: dict[str, Any] = job.run.record() if job.run.started else {"id": uuid.uuid4().hex, "launches": []}
+    launch = {
+        "time": time.time(),
+        "from_step": start,
+        "ranks": loop.group.ranks.count,
+        "device": torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu",
+        "precision": "bf16" if loop.method.final.backbone.bfloat16 else "fp32",
+        "zero_stage": job.config.train.zero_stage,
+        "kernels": operators.name,
+        "code_version": code_version(),
+        "job_id": os.environ.get("SLURM_JOB_ID"),
+    }
+    record["launches"].append(launch)
+    record |= {
+        "data": job.shards.location,
+        "split": job.split.record(),
+        "model": _description(loop).model_dump(),
+    }
+    job.run.describe(job.config, record)
+    checkpoints.clear_after(job.run.checkpoints, start)
+    job.run.rewind(start)
+    pools = job.split.pools
+    say(
+        f"{job.config.recipe}: {len(pools.labelled):,} labelled and {len(pools.unlabelled):,} unlabelled images, "
+        f"{len(pools.known)} of {job.config.classes} classes known"
+        + ("." if job.split.drawn else ". The data is partly labelled, so its labels are used as they are.")
+    )
+    say(
+        f"{f'Resuming after step {start:,}' if start else 'Starting'} on {launch['ranks']} x {launch['device']}: "
+        f"{launch['precision']}, ZeRO {launch['zero_stage']}, {operators.name} kernels."
+    )
+
+
+def _finish(loop: Loop) -> None:
+    run = loop.job.run
+    results, tallies = loop.score(loop.job.config.train.steps)
+    if loop.group.first:
+        save_model(run.model_file, loop.method.final, _description(loop))
+        with replacing(run.tallies_file) as scratch, scratch.open("wb") as file:
+            np.savez_compressed(file, allow_pickle=False, **tallies)
+        write_json(run.results_file, results)  # last, because it marks the run as finished
+
+
+def train(job: Job, group: Group, told_to_stop: Callable[[], bool]) -> None:
+    with ExitStack() as stack:
+
+        def open_run() -> int:
+            stack.enter_context(job.run.lock())
+            job.check_resume()  # again, now that no other job can be starting it
+            return checkpoints.newest_sound(job.run.checkpoints)
+
+        start = group.control.on_first(open_run)
+        operators = choose(group.device)
+        loop = make_loop(job, group, make_method(job, group, operators), start)
+        group.control.on_first(lambda: _record_launch(loop, operators, start))
+        stopped = None
+        with mirrored(job.run, job.config.tracking, enabled=group.first):
+            try:
+                loop.run(start, told_to_stop)
+                _finish(loop)
+            except Stopped as error:
+                stopped = error
+    group.control.exchange(
+        None
+    )  # launchers kill the rest when one rank ends, so none leaves before the first
+    if stopped:
+        raise stopped
