@@ -15,9 +15,7 @@ _UNLABELLED = ("unlabelled", "unlabeled")
 _SYSTEM_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN")
 
 
-def _walk(
-    folder: str, parts: tuple[str, ...], above: frozenset[str]
-) -> Iterator[tuple[tuple[str, ...], str]]:
+def _walk(folder: str, parts: tuple[str, ...], above: frozenset[str]) -> Iterator[tuple[tuple[str, ...], str]]:
     """Every file's name parts and location. Links are followed, unless they lead back up."""
     real = os.path.realpath(folder)
     if real in above:
@@ -34,13 +32,16 @@ def _walk(
 
 
 def _split_folders(root: Path) -> dict[str, str]:
-    """Folder name to split, if `root` is laid out in splits. `test` is preferred to `val`."""
+    """Folder name to split, if `root` is laid out so. `test` is preferred to `val` if it is sorted into classes."""
     names = [path.name for path in root.iterdir() if path.is_dir() and not path.name.startswith(".")]
     splits = {name: SPLIT_NAMES[name.casefold()] for name in names if name.casefold() in SPLIT_NAMES}
     alone = names == list(splits) and any(path.is_dir() for name in names for path in (root / name).iterdir())
     if "train" not in splits.values() or not ("test" in splits.values() or alone):
         return {}  # "train" is also the name of a class in CIFAR-100
-    held_out = sorted((name for name in splits if splits[name] == "test"), key=str.casefold)
+    held_out = sorted(
+        (name for name in splits if splits[name] == "test"),
+        key=lambda name: (not any(path.is_dir() for path in (root / name).iterdir()), name.casefold()),
+    )
     return {name: split for name, split in splits.items() if name not in held_out[1:]}
 
 
@@ -88,6 +89,4 @@ def relabel(source: Source, table: Path, root: Path) -> None:
     if unmatched:
         warn(f"{len(unmatched):,} rows of {table} match no image: {some(unmatched)}.")
     source.classes = ()
-    source.items = [
-        item._replace(label=labels.get(tidy(item.path), (0, ""))[1] or None) for item in source.items
-    ]
+    source.items = [item._replace(label=labels.get(tidy(item.path), (0, ""))[1] or None) for item in source.items]

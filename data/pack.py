@@ -42,9 +42,7 @@ def _choose_classes(source: Source, listed: Path | None) -> list[str]:
         source.items = [item._replace(label=item.label and names[int(item.label)]) for item in source.items]
         return names
     if missing := [name for name in names if name not in found]:
-        raise TaxoscopeError(
-            f"{listed} names classes that have no images: {some(missing)}. Remove or correct them."
-        )
+        raise TaxoscopeError(f"{listed} names classes that have no images: {some(missing)}. Remove or correct them.")
     kept = {None, *names}
     source.items = [item for item in source.items if item.label in kept]
     return names
@@ -58,9 +56,7 @@ def _deal(items: list[Item], folder: Path) -> dict[Path, list[Item]]:
         order = hashes(key("pack", split), np.arange(len(part))).argsort()
         size = min(1000, max(100, -(-len(part) // 16)))
         for start in range(0, len(part), size):
-            shards[folder / f"{split}-{start // size:06d}.tar"] = [
-                part[i] for i in order[start : start + size]
-            ]
+            shards[folder / f"{split}-{start // size:06d}.tar"] = [part[i] for i in order[start : start + size]]
     return shards
 
 
@@ -80,11 +76,11 @@ def _fill(
         raise TaxoscopeError(f"Cannot read {len(bad):,} of {len(source.items):,} images. {remedy}.{listing}")
     if bad:
         warn(f"skipped {len(bad):,} unreadable images, which {manifest.NAME} records.{listing}")
-    np.save(folder / "index.npy", np.concatenate([shard.index for shard in written]), allow_pickle=False)
+    np.save(folder / "index.npy", np.concatenate([shard.rows for shard in written]), allow_pickle=False)
     packed = manifest.Manifest(
         classes=classes,
         counts={
-            split: sum(len(shard.index) for shard in written if shard.file.name.startswith(split))
+            split: sum(len(shard.rows) for shard in written if shard.file.name.startswith(split))
             for split in ("train", "test")
         },
         longest_side=max(shard.longest_side for shard in written),

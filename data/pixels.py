@@ -17,9 +17,7 @@ OVERSAMPLE = 10 / 7  # 320 pixels for views of 224, so that small crops keep the
 
 def upload(array: np.ndarray, device: torch.device) -> Tensor:
     """Copy to the device without waiting for the work that is queued on it."""
-    tensor = torch.from_numpy(
-        array.astype(np.float32) if array.dtype == np.float64 else np.ascontiguousarray(array)
-    )
+    tensor = torch.from_numpy(array.astype(np.float32) if array.dtype == np.float64 else np.ascontiguousarray(array))
     return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor
 
 

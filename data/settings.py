@@ -12,11 +12,11 @@ class SplitSettings(Section):
     """`ossl` scores held-out images, and `gcd` the unlabelled training images."""
     known_classes: Annotated[int, Field(ge=1)] | Annotated[tuple[str, ...], Field(min_length=1)] | None = None
     """How many of the first classes are known, or their names. Default: the first half."""
-    label_fraction: float = Field(0.1, gt=0, le=1)
+    label_fraction: float = Field(default=0.1, gt=0, le=1)
     """The share of the known classes' images that keep their label."""
-    holdout: float = Field(0.2, gt=0, lt=1)
+    holdout: float = Field(default=0.2, gt=0, lt=1)
     """The share of images held out for scoring when the data has no test split."""
-    seed: int = Field(0, ge=0, lt=2**32)
+    seed: int = Field(default=0, ge=0, lt=2**32)
     """Draws the split. The protocols fix it at 0, so that runs with different `seed` share one split."""
 
     @field_validator("known_classes", mode="before")
@@ -30,11 +30,11 @@ class SplitSettings(Section):
 class AugmentSettings(Section):
     pad_crop: Share = 0.0
     """Probability that a weak view is a crop after padding by an eighth, instead of a resized crop."""
-    min_area: float = Field(0.5, gt=0, le=1)
+    min_area: float = Field(default=0.5, gt=0, le=1)
     """The smallest share of the image in a resized crop."""
     flip: Share = 0.5
     """Probability of a horizontal flip."""
-    distort: float = Field(0.0, ge=0, le=0.5)
+    distort: float = Field(default=0.0, ge=0, le=0.5)
     """Largest random rotation (radians), zoom and shift (of half the side). Suits handwriting."""
     jitter: Share = 0.0
     """Probability of colour jitter, of strengths 0.4, 0.4, 0.2 and 0.1."""
@@ -46,9 +46,9 @@ class AugmentSettings(Section):
     """Probability of removing colour."""
     blur: Share = 0.0
     """Probability of a Gaussian blur, of 0.1 to 2 pixels."""
-    strong_operations: int = Field(2, ge=0, le=8)
+    strong_operations: int = Field(default=2, ge=0, le=8)
     """Draws from FixMatch's 14 operations in a strong view."""
     cutout: Share = 0.5
     """Side of the strong view's grey square, as a share of the image's."""
-    centre_crop: float = Field(1.0, gt=0, le=1)
+    centre_crop: float = Field(default=1.0, gt=0, le=1)
     """The share of the shorter side that evaluation sees."""

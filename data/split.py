@@ -54,9 +54,7 @@ class Split:
 def _known(classes: list[str], wanted: int | tuple[str, ...]) -> list[int]:
     if isinstance(wanted, int):
         if wanted > len(classes):
-            raise TaxoscopeError(
-                f"split.known_classes is {wanted}, but the data has {len(classes)} classes. Lower it."
-            )
+            raise TaxoscopeError(f"split.known_classes is {wanted}, but the data has {len(classes)} classes. Lower it.")
         return list(range(wanted))
     numbers = {name: number for number, name in enumerate(classes)}
     if missing := [name for name in wanted if tidy(name) not in numbers]:
@@ -100,9 +98,7 @@ def draw_split(shards: Shards, settings: SplitSettings) -> Split:
         _refuse_overlap(shards, train, scored)
     elif settings.protocol == "ossl" and drawn:
         # Drawn by content, so that copies of one image fall on one side.
-        held_out = Dice.at(shards.index["digest"][train], "holdout", settings.seed).chance(
-            "out", settings.holdout
-        )
+        held_out = Dice.at(shards.index["digest"][train], "holdout", settings.seed).chance("out", settings.holdout)
         train, scored, scored_on = train[~held_out], train[held_out], "held-out training images"
 
     labelled = train[np.isin(given[train], known)]

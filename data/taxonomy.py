@@ -51,18 +51,14 @@ class Taxonomy:
             cycle = list(trail)[trail[name] :]
             raise TaxoscopeError(f"{source} has a cycle through {some(cycle, 20)}. Remove one of its rows.")
         if self.depths[-1] > MAX_DEPTH:
-            raise TaxoscopeError(
-                f"{source} is deeper than {MAX_DEPTH} levels, at {self.names[-1]!r}. Flatten it."
-            )
+            raise TaxoscopeError(f"{source} is deeper than {MAX_DEPTH} levels, at {self.names[-1]!r}. Flatten it.")
 
     @classmethod
     def read(cls, path: Path) -> "Taxonomy":
         edges = []
         for line, (parent, child) in read_table(path, ("parent", "child")):
             if parent and not child:
-                raise TaxoscopeError(
-                    f"{path}, line {line}: {parent!r} has no child. Fill it in or remove the row."
-                )
+                raise TaxoscopeError(f"{path}, line {line}: {parent!r} has no child. Fill it in or remove the row.")
             if parent:  # a row with no parent only declares a top-level node
                 edges.append((parent, child))
         return cls(edges, path)

@@ -25,7 +25,7 @@ _done: "Synchronized[int]"  # images finished by all workers
 
 class Written(NamedTuple):
     file: StoredFile
-    index: np.ndarray
+    rows: np.ndarray
     longest_side: int
     unreadable: dict[str, str]
 
@@ -61,9 +61,7 @@ def _write_shard(
     return Written(StoredFile.of(path), np.array(rows, INDEX), longest, unreadable)
 
 
-def write_shards(
-    shards: Mapping[Path, list[Item]], classes: list[str], max_side: int | None
-) -> list[Written]:
+def write_shards(shards: Mapping[Path, list[Item]], classes: list[str], max_side: int | None) -> list[Written]:
     context = multiprocessing.get_context("fork")  # "spawn" would run a caller's unguarded script again
     done = context.Value("q", 0)
     numbers = {name: number for number, name in enumerate(classes)}

@@ -19,9 +19,7 @@ from ..errors import Stopped, TaxoscopeError, explain
 from ..processes import leave
 from . import api
 
-app = typer.Typer(
-    add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
-)
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 RunFolder = Annotated[Path, Argument(metavar="RUN", help="A run's folder.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON, and nothing else, on standard output.")]
 
@@ -35,12 +33,9 @@ def _show_scores(results: dict[str, Any]) -> None:
     if not results["images"]:
         return _show("No scores: the data has no labelled images to score.")
     titles = {"all": "All", "seen": "Seen", "novel": "Novel", "nmi": "NMI", "ari": "ARI"}
-    _show(
-        "  ".join(f"{title} {results[key]:.1f}" for key, title in titles.items() if results[key] is not None)
-    )
-    _show(
-        f"{results['protocol'].upper()} protocol, {results['images']:,} {results['scored_on']}, split {results['split_hash']}"
-    )
+    _show("  ".join(f"{title} {results[key]:.1f}" for key, title in titles.items() if results[key] is not None))
+    images = f"{results['images']:,} {results['scored_on']}"
+    _show(f"{results['protocol'].upper()} protocol, {images}, split {results['split_hash']}")
 
 
 def _show_version(wanted: bool) -> None:
@@ -61,7 +56,8 @@ def _options(
 @app.command()
 def demo(run: Annotated[Path, Option(metavar="DIR", help="The run's folder.")] = Path("runs/demo")) -> None:
     """Learn ten digits from a few labels of five. Nothing is downloaded."""
-    from ..trainer.run import Run, without_secrets
+    from ..storage import without_secrets
+    from ..trainer.run import Run
     from ..trainer.tracking import tracking_uri
 
     _show_scores(api.demo(run))
@@ -75,20 +71,14 @@ def demo(run: Annotated[Path, Option(metavar="DIR", help="The run's folder.")] =
 def pack(
     source: Annotated[str, Argument(metavar="SOURCE", help="A folder, WebDataset tars, or dataset:NAME.")],
     out: Annotated[Path, Argument(metavar="OUT", help="A new folder for the shards.")],
-    labels: Annotated[
-        Path | None, Option(metavar="FILE", help="A table with columns path and label.")
-    ] = None,
-    taxonomy: Annotated[
-        Path | None, Option(metavar="FILE", help="A table with columns parent and child.")
-    ] = None,
+    labels: Annotated[Path | None, Option(metavar="FILE", help="A table with columns path and label.")] = None,
+    taxonomy: Annotated[Path | None, Option(metavar="FILE", help="A table with columns parent and child.")] = None,
     classes: Annotated[Path | None, Option(metavar="FILE", help="The classes to keep, in order.")] = None,
     max_side: Annotated[int | None, Option(metavar="N", help="Shrink larger images to N pixels.")] = None,
     skip_bad: Annotated[bool, Option("--skip-bad", help="Record unreadable images and go on.")] = False,
 ) -> None:
     """Write WebDataset shards."""
-    api.pack(
-        source, out, labels=labels, taxonomy=taxonomy, classes=classes, max_side=max_side, skip_bad=skip_bad
-    )
+    api.pack(source, out, labels=labels, taxonomy=taxonomy, classes=classes, max_side=max_side, skip_bad=skip_bad)
 
 
 @app.command()
@@ -96,12 +86,8 @@ def train(
     recipe: Annotated[str, Argument(metavar="RECIPE", help="A packaged recipe or a YAML file.")],
     data: Annotated[str, Option(metavar="DIR", help="Shards: a folder, or an HTTP or S3 URL.")],
     run: Annotated[Path, Option(metavar="DIR", help="The run's folder.")],
-    overrides: Annotated[
-        list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Changes to the recipe.")
-    ] = None,
-    nproc: Annotated[
-        int | None, Option(metavar="N", help="Ranks on this machine, one a GPU. Default: 1.")
-    ] = None,
+    overrides: Annotated[list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Changes to the recipe.")] = None,
+    nproc: Annotated[int | None, Option(metavar="N", help="Ranks on this machine, one a GPU. Default: 1.")] = None,
 ) -> None:
     """Train and evaluate. The same command again resumes."""
     _show_scores(api.train(recipe, data, run, nproc=nproc, overrides=overrides or ()))
@@ -166,9 +152,7 @@ def _run() -> int:
         if not is_first_rank():
             if isinstance(error, Stopped):
                 return error.status
-            time.sleep(
-                3
-            )  # if the first rank has the same error, the launcher ends this one before it repeats it
+            time.sleep(3)  # if the first rank has the same error, the launcher ends this one before it repeats it
         print(printable(str(error) if isinstance(error, Stopped) else f"Error: {error}"), file=sys.stderr)
         return error.status
     except Exception:

@@ -38,9 +38,7 @@ def examine() -> dict[str, str]:
         **{package: _version(package) or "not installed" for package in _PACKAGES},
         "cores": str(cores()),
         "gpus": ", ".join(gpus) or no_gpu,
-        "precision": "bf16 (the hardware has it)"
-        if has_bfloat16(device)
-        else "fp32 (the hardware has no bfloat16)",
+        "precision": "bf16 (the hardware has it)" if has_bfloat16(device) else "fp32 (the hardware has no bfloat16)",
         "kernels": f"{operators.name} ({operators.reason})",
         "faiss": _faiss(),
     }

@@ -20,9 +20,7 @@ MEETING_SECONDS = 900
 def _slurm_tasks_here() -> int:
     """From a list such as `4(x2),3`."""
     runs = re.findall(r"(\d+)(?:\(x(\d+)\))?", os.environ["SLURM_STEP_TASKS_PER_NODE"])
-    return [int(tasks) for tasks, nodes in runs for _ in range(int(nodes or 1))][
-        int(os.environ["SLURM_NODEID"])
-    ]
+    return [int(tasks) for tasks, nodes in runs for _ in range(int(nodes or 1))][int(os.environ["SLURM_NODEID"])]
 
 
 def launched_ranks() -> int | None:
@@ -44,7 +42,7 @@ def _node_address() -> str:
     try:
         command = ["scontrol", "show", "node", os.environ["SLURMD_NODENAME"]]
         node = subprocess.run(command, capture_output=True, text=True, check=True).stdout
-        return re.findall(r"NodeAddr=(\S+)", node)[0]
+        return str(re.findall(r"NodeAddr=(\S+)", node)[0])
     except (KeyError, IndexError, OSError, subprocess.CalledProcessError):
         return socket.gethostname()
 
@@ -71,9 +69,7 @@ def meeting_place(folder: Path) -> "Store | None":
     deadline = time.monotonic() + MEETING_SECONDS
     while note not in folder.glob(".meeting-*"):  # NFS remembers that a name was absent, but not a listing
         if time.monotonic() > deadline:
-            raise Failed(
-                f"The first rank never wrote {note}. Put --run on a file system that all nodes share."
-            )
+            raise Failed(f"The first rank never wrote {note}. Put --run on a file system that all nodes share.")
         time.sleep(0.2)
     address = parse_json(note.read_bytes(), note)
     return TCPStore(address["host"], address["port"])

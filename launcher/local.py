@@ -45,9 +45,7 @@ def _raise_cause(statuses: list[int | None], lines: list[bytes]) -> None:
     reports = [json.loads(line) for line in lines if line.endswith(b"\n")]
     for report in reports:
         if report["expected"]:
-            raise {kind.status: kind for kind in (TaxoscopeError, Failed, Stopped)}[report["status"]](
-                report["message"]
-            )
+            raise {kind.status: kind for kind in (TaxoscopeError, Failed, Stopped)}[report["status"]](report["message"])
     for rank, status in enumerate(statuses):
         if status is not None and status < 0:
             raise Failed(f"Rank {rank} died of {signal.Signals(-status).name}. The same command resumes.")
@@ -64,9 +62,7 @@ def run_ranks(job: Job, data: str, count: int) -> None:
     def forward(number: int) -> None:
         impatient = number == signal.SIGINT and signal.SIGINT in heard
         if not heard:
-            say(
-                "Saving at the end of this step." + " Ctrl-C again quits at once." * (number == signal.SIGINT)
-            )
+            say("Saving at the end of this step." + " Ctrl-C again quits at once." * (number == signal.SIGINT))
         heard.append(number)
         for rank in ranks:
             rank.send_signal(signal.SIGKILL if impatient else number)

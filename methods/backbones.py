@@ -1,6 +1,7 @@
 """From images between 0 and 1 to one float32 feature each."""
 
 import difflib
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -42,11 +43,9 @@ def _network(architecture: Architecture, weights: dict[str, Any] | None) -> nn.M
     options = {**architecture.options, "num_classes": 0}
     if getattr(timm.models.get_pretrained_cfg(architecture.name), "fixed_input_size", False):
         options["img_size"] = architecture.image_size  # timm resamples position embeddings, with antialiasing
-    network = timm.create_model(
-        architecture.name, pretrained=bool(weights), pretrained_cfg=weights, **options
-    )
+    network = timm.create_model(architecture.name, pretrained=bool(weights), pretrained_cfg=weights, **options)
     if architecture.stem != "standard" and isinstance(network, ResNet):
-        stem = nn.Conv2d(3, network.bn1.num_features, 3, padding=1, bias=False)
+        stem = nn.Conv2d(3, len(network.get_parameter("bn1.weight")), 3, padding=1, bias=False)
         nn.init.kaiming_normal_(stem.weight, mode="fan_out", nonlinearity="relu")
         network.add_module("conv1", stem)
         if architecture.stem == "3x3":
@@ -60,7 +59,8 @@ class Backbone(nn.Module):
 
     def __init__(self, architecture: Architecture, weights: dict[str, Any] | None = None) -> None:
         super().__init__()
-        self.architecture, self.bfloat16 = architecture, False
+        self.architecture, self.mixed_precision = architecture, False
+        self.replay: Callable[[list[Tensor]], Tensor] | None = None  # recorded passes, where the trainer has them
         self.register_buffer("mean", torch.tensor(architecture.mean).view(3, 1, 1), persistent=False)
         self.register_buffer("std", torch.tensor(architecture.std).view(3, 1, 1), persistent=False)
         try:
@@ -73,26 +73,23 @@ class Backbone(nn.Module):
                 f"settings ({str(error).splitlines()[0]}). Change one of them."
             ) from None
         self.train()
-        self.batch_norm = any(
-            isinstance(module, nn.modules.batchnorm._BatchNorm) for module in self.modules()
-        )
+        self.batch_norm = any(isinstance(module, nn.modules.batchnorm._BatchNorm) for module in self.modules())
 
     def forward(self, images: Tensor) -> Tensor:
         x = ((images - self.mean) / self.std).contiguous(memory_format=torch.channels_last)
-        with torch.autocast(x.device.type, torch.bfloat16, enabled=self.bfloat16, cache_enabled=False):
+        with torch.autocast(x.device.type, torch.bfloat16, enabled=self.mixed_precision, cache_enabled=False):
             features: Tensor = self.network(x)
         return features.to(images.dtype)
 
     def passes(self, batches: list[Tensor]) -> Tensor:
         """The features of all `batches`. Batch normalisation sees each alone; without it, one pass is faster."""
-        if self.batch_norm:
-            return torch.cat([self(batch) for batch in batches])
-        features: Tensor = self(torch.cat(batches))
-        return features
+        if not self.batch_norm:
+            batches = [torch.cat(batches)]
+        return self.replay(batches) if self.replay else torch.cat([self(batch) for batch in batches])
 
 
 def build_backbone(settings: ModelSettings) -> Backbone:
-    name, shared = settings.backbone, {"image_size": settings.image_size}
+    name, size = settings.backbone, settings.image_size
     bare_name = name == SMALL_CNN or ("." not in name and timm.is_model(name))
     if not bare_name and not any(c in name for c in "./") and not Path(name).is_dir():
         near = difflib.get_close_matches(name, timm.list_models(), n=1)
@@ -105,10 +102,10 @@ def build_backbone(settings: ModelSettings) -> Backbone:
         name, options = found.name, found.options
         if not from_scratch:
             statistics = {key: found.description[key] for key in ("mean", "std")}
-            architecture = Architecture(name=name, options=options, stem="standard", **shared, **statistics)
+            architecture = Architecture(name=name, options=options, stem="standard", image_size=size, **statistics)
             return Backbone(architecture, found.description)
     return Backbone(
         Architecture(
-            name=name, options=options, stem=settings.stem, mean=settings.mean, std=settings.std, **shared
+            name=name, options=options, stem=settings.stem, mean=settings.mean, std=settings.std, image_size=size
         )
     )

@@ -62,9 +62,7 @@ def _folder(backbone: str) -> Path:
         ) from None
 
 
-def _from_transformers(
-    config: dict[str, Any], preprocessing: dict[str, Any], stored: dict[str, Tensor]
-) -> Pretrained:
+def _from_transformers(config: dict[str, Any], preprocessing: dict[str, Any], stored: dict[str, Tensor]) -> Pretrained:
     weights = {}
     for name, tensor in stored.items():
         for pattern, replacement in _RENAMES.items():
@@ -86,9 +84,7 @@ def _from_transformers(
         "mean": preprocessing.get("image_mean", IMAGENET_DEFAULT_MEAN),
         "std": preprocessing.get("image_std", IMAGENET_DEFAULT_STD),
     }
-    return Pretrained(
-        "vit_base_patch16_224", options, {"state_dict": weights, "num_classes": 0, **statistics}
-    )
+    return Pretrained("vit_base_patch16_224", options, {"state_dict": weights, "num_classes": 0, **statistics})
 
 
 def find(backbone: str) -> Pretrained:
@@ -106,9 +102,7 @@ def find(backbone: str) -> Pretrained:
         return Pretrained(config["architecture"], config.get("model_args", {}), description)
     if config.get("model_type") in ("vit", "dinov2") and not config.get("use_swiglu_ffn"):
         file = folder / "preprocessor_config.json"
-        return _from_transformers(
-            config, parse_json(file.read_bytes(), file) if file.exists() else {}, weights
-        )
+        return _from_transformers(config, parse_json(file.read_bytes(), file) if file.exists() else {}, weights)
     raise TaxoscopeError(
         f"model.backbone={backbone} is not a timm model, a ViT or a DINOv2. Use its twin under huggingface.co/timm."
     )

@@ -8,9 +8,9 @@ from ..settings import Section, Share
 
 
 class ModelSettings(Section):
-    backbone: str = Field("resnet18", min_length=1)
+    backbone: str = Field(default="resnet18", min_length=1)
     """A timm name, a Hugging Face id or a local folder."""
-    image_size: int = Field(224, ge=4, le=2048)
+    image_size: int = Field(default=224, ge=4, le=2048)
     """The side of the network's input, in pixels."""
     pretrained: bool | None = None
     """Load weights. Default: yes for a hub id, a folder or a timm name with a tag, as in `resnet18.a1_in1k`."""
@@ -26,9 +26,9 @@ class ModelSettings(Section):
 
 class TidaSettings(Section):
     name: Literal["tida"] = "tida"
-    coarse: float = Field(0.2, ge=0, le=1)
+    coarse: float = Field(default=0.2, ge=0, le=1)
     """Coarse prototypes per class, the paper's alpha. 0 removes the level."""
-    fine: float = Field(2.0, ge=0, le=100)
+    fine: float = Field(default=2.0, ge=0, le=100)
     """Fine prototypes per class, the paper's beta. 0 removes the level."""
     level_mlp: bool = True
     """The coarse and fine levels each read their own MLP of the feature, which has batch normalisation."""
@@ -36,17 +36,17 @@ class TidaSettings(Section):
     """Align the coarse level with the target level."""
     align_fine: bool = True
     """Align the fine level. The authors' release loses this term."""
-    strong_weight: float = Field(0.33, ge=0)
+    strong_weight: float = Field(default=0.33, ge=0)
     """Weight of the strong view's losses. 0 removes the view."""
-    mixup: float = Field(0.75, ge=0)
+    mixup: float = Field(default=0.75, ge=0)
     """Both parameters of the Beta distribution behind mixup. 0 removes mixup."""
-    harden: float = Field(0.5, gt=0, le=1)
+    harden: float = Field(default=0.5, gt=0, le=1)
     """A target with this much on one novel class becomes one-hot."""
-    temperature: float = Field(0.1, gt=0, le=1)
+    temperature: float = Field(default=0.1, gt=0, le=1)
     """Of labelled images, and the lowest of unlabelled ones."""
-    sweep_every: int = Field(1024, ge=0)
+    sweep_every: int = Field(default=1024, ge=0)
     """Steps between sweeps that set each unlabelled image's temperature. 0 makes none."""
-    sweep_views: int = Field(10, ge=2)
+    sweep_views: int = Field(default=10, ge=2)
     """Weak views of each image in a sweep."""
     sinkhorn_epsilon: PositiveFloat = 0.05
     """Sinkhorn's temperature."""

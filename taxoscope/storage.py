@@ -5,6 +5,7 @@ import fcntl
 import hashlib
 import json
 import os
+import re
 import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -85,3 +86,8 @@ def usual_permissions(path: Path) -> Iterator[Path]:
     mode = path.stat().st_mode
     yield path
     path.chmod(mode)
+
+
+def without_secrets(uri: str) -> str:
+    """`uri` less any user name, password and query, so that it can be shown and stored."""
+    return re.sub(r"(?<=://)[^/]*@|\?.*", "", uri) if "://" in uri else uri

@@ -67,7 +67,7 @@ def _damage(folder: Path) -> str | None:
 
 def newest_sound(folder: Path) -> int:
     """The step of the newest undamaged checkpoint, or 0 if there is no checkpoint at all."""
-    problems = []
+    problems: list[str] = []
     for step in _steps(folder):
         if (problem := _damage(folder / f"step-{step}")) is None:
             if problems:
@@ -121,9 +121,7 @@ def commit(folder: Path, manifest: Manifest, keep: int) -> None:
     aside.rename(folder / f"step-{manifest.step}")
     flush(folder)
     for step in _steps(folder)[keep:]:
-        (folder / f"step-{step}").rename(
-            _aside(folder, step)
-        )  # so that a kill leaves no half under a good name
+        (folder / f"step-{step}").rename(_aside(folder, step))  # so that a kill leaves no half under a good name
         abandon(folder, step)
 
 

@@ -17,28 +17,28 @@ Precision = Literal["auto", "bf16", "fp32"]
 class TrainSettings(Section):
     steps: PositiveInt = 204_800
     """Total steps. The warm-up and the cosine scale to it."""
-    batch_size: int = Field(256, ge=1, le=2**20)
+    batch_size: int = Field(default=256, ge=1, le=2**20)
     """The global batch. TIDA draws this many labelled and this many unlabelled images."""
-    lr: float = Field(0.5, gt=0)
+    lr: float = Field(default=0.5, gt=0)
     """The peak learning rate."""
-    min_lr: float = Field(0.001, ge=0)
+    min_lr: float = Field(default=0.001, ge=0)
     """The rate at the first and at the last step."""
-    warmup: float = Field(0.05, ge=0, lt=1)
+    warmup: float = Field(default=0.05, ge=0, lt=1)
     """The share of the steps over which the rate rises."""
-    momentum: float = Field(0.9, gt=0, lt=1)
+    momentum: float = Field(default=0.9, gt=0, lt=1)
     """Of SGD."""
-    weight_decay: float = Field(1e-4, ge=0)
+    weight_decay: float = Field(default=1e-4, ge=0)
     """Of SGD."""
     precision: Precision = "auto"
     """Of the backbone. `auto` is `bf16` where the hardware has it. Weights, heads and losses are float32."""
-    zero_stage: int = Field(0, ge=0, le=2)
+    zero_stage: int = Field(default=0, ge=0, le=2)
     """DeepSpeed's ZeRO stage: 1 shards the momentum, and 2 the gradients too."""
 
 
 class CheckpointSettings(Section):
     every: PositiveInt = 1024
     """Steps between checkpoints."""
-    minutes: float = Field(30, gt=0)
+    minutes: float = Field(default=30, gt=0)
     """Save sooner if this long has passed."""
     keep: PositiveInt = 3
     """How many of the newest checkpoints stay."""
@@ -47,7 +47,7 @@ class CheckpointSettings(Section):
 class LogSettings(Section):
     every: PositiveInt = 50
     """Steps between lines of `metrics.jsonl`. The last step is always logged."""
-    evaluate_every: int = Field(10_240, ge=0)
+    evaluate_every: int = Field(default=10_240, ge=0)
     """Steps between scores, which are only watched. 0 scores at the end alone."""
 
 
@@ -56,7 +56,7 @@ class TrackingSettings(Section):
     """Mirror the run to MLflow."""
     uri: str | None = None
     """Default: `MLFLOW_TRACKING_URI`, else `mlflow.db` in the run folder's parent."""
-    experiment: str = Field("taxoscope", min_length=1)
+    experiment: str = Field(default="taxoscope", min_length=1)
     """The MLflow experiment."""
 
 
@@ -75,9 +75,9 @@ class Config(Section):
     """One line for `taxoscope recipes`."""
     published: Published | None = None
     """The paper's figures for this recipe."""
-    seed: int = Field(0, ge=0, lt=2**63)
+    seed: int = Field(default=0, ge=0, lt=2**63)
     """Initial weights, sample order, views and mixup follow from it."""
-    classes: int | None = Field(None, ge=2, le=10**6)
+    classes: int | None = Field(default=None, ge=2, le=10**6)
     """The number of categories, known and novel. Default: as many as fully labelled data has."""
     split: SplitSettings = SplitSettings()
     augment: AugmentSettings = AugmentSettings()
@@ -125,7 +125,5 @@ def validate(nested: Mapping[str, Any]) -> Config:
         raise TaxoscopeError(f"Unknown key {key}. {hint}")
     key = ".".join(place[:2] if ".".join(place[:2]) in keys else place[:1])
     if error["type"] == "model_type":
-        raise TaxoscopeError(
-            f"{key} is a section. Set a key in it, such as {next(k for k in keys if key + '.' in k)}."
-        )
+        raise TaxoscopeError(f"{key} is a section. Set a key in it, such as {next(k for k in keys if key + '.' in k)}.")
     raise TaxoscopeError(f"{key}={error['input']} is not allowed. {error['msg'].replace('Input', 'It', 1)}.")

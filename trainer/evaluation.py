@@ -56,9 +56,7 @@ def evaluate(classifier: Classifier, loader: Loader, split: Split, ranks: Ranks,
         for ids, views in loader.scan(split.scored, ("centre",), "evaluation"):
             truth = upload(split.truth[split.scored.searchsorted(ids)], device)
             for level, scores in classifier(views[0]).items():
-                counts[level].index_put_(
-                    (truth, scores.argmax(dim=1)), torch.ones_like(truth), accumulate=True
-                )
+                counts[level].index_put_((truth, scores.argmax(dim=1)), torch.ones_like(truth), accumulate=True)
             done += len(ids) * ranks.count
             show(min(done, len(split.scored)), "")
     tallies = {IMAGES + level: ranks.sum(table).cpu().numpy() for level, table in counts.items()}
@@ -88,7 +86,7 @@ def evaluate_stored(job: Job) -> dict[str, Any]:
         weights = checkpoints.load(run.checkpoints, step).weights
         classifier.load_state_dict({name: weights[f"final.{name}"] for name in classifier.state_dict()})
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    classifier.backbone.bfloat16 = use_bfloat16(job.config.train.precision, device)
+    classifier.backbone.mixed_precision = use_bfloat16(job.config.train.precision, device)
     loader = make_loader(job, device, Ranks())
     loader.side = description.decoded_side
     return evaluate(classifier.to(device), loader, job.split, Ranks(), step).results

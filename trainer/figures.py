@@ -10,19 +10,13 @@ from scipy.optimize import linear_sum_assignment
 MAX_NAMES = 100  # beyond this, rows are too thin to label
 
 
-def _draw(
-    path: Path, table: np.ndarray, title: str, rows: Sequence[object], axes: tuple[str, str], unit: str
-) -> None:
+def _draw(path: Path, table: np.ndarray, title: str, rows: Sequence[object], axes: tuple[str, str], unit: str) -> None:
     height = float(np.clip(1.5 + 0.13 * len(table), 4.5, 14))
-    figure = Figure(
-        figsize=(max(6, min(height + 1.5, 3.5 + 0.4 * table.shape[1])), height), layout="constrained"
-    )
+    figure = Figure(figsize=(max(6, min(height + 1.5, 3.5 + 0.4 * table.shape[1])), height), layout="constrained")
     plot = figure.subplots()
     reach = float(np.abs(table).max())
     colours = ("RdBu_r", -reach) if unit == "cosine" else ("Blues", 0)
-    image = plot.imshow(
-        table, aspect="auto", cmap=colours[0], vmin=colours[1], vmax=reach, interpolation="nearest"
-    )
+    image = plot.imshow(table, aspect="auto", cmap=colours[0], vmin=colours[1], vmax=reach, interpolation="nearest")
     plot.set(title=title, ylabel=axes[0], xlabel=axes[1], xticks=[])
     if len(rows) <= MAX_NAMES:
         plot.set_yticks(range(len(rows)), [str(name)[:30] for name in rows], fontsize=7, parse_math=False)

@@ -24,7 +24,7 @@ class Channel:
 
     def __init__(self, ranks: Ranks) -> None:
         self._ranks = ranks
-        self._group = dist.new_group(backend="gloo", timeout=TIMEOUT) if ranks.count > 1 else None
+        self._group: Any = dist.new_group(backend="gloo", timeout=TIMEOUT) if ranks.count > 1 else None
 
     def exchange(self, message: Any) -> list[Any]:
         """Every rank's message, in rank order. They travel as JSON, since torch's own way is a pickle."""
@@ -86,7 +86,5 @@ def join(store: dist.Store | None) -> Iterator[Group]:
     os.environ.setdefault("MASTER_ADDR", "127.0.0.1")  # unused beside a store, but Accelerate asks for it
     if not dist.is_initialized():
         rank, count = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
-        dist.init_process_group(
-            "nccl" if gpus else "gloo", timeout=TIMEOUT, world_size=count, rank=rank, store=store
-        )
+        dist.init_process_group("nccl" if gpus else "gloo", timeout=TIMEOUT, world_size=count, rank=rank, store=store)
     yield Group(PartialState(cpu=not gpus))

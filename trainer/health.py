@@ -41,9 +41,7 @@ class Health:
         wins = torch.cat(self._choices).cpu().bincount(minlength=self._classes)
         self._terms, self._choices = [], []
         for number, terms in enumerate(history, step - len(history) + 1):
-            if bad := [
-                name for name, term in zip(self._names, terms, strict=True) if not math.isfinite(term)
-            ]:
+            if bad := [name for name, term in zip(self._names, terms, strict=True) if not math.isfinite(term)]:
                 raise Failed(
                     f"The loss is not finite at step {number}, in {', '.join(bad)}. The last good checkpoint is "
                     "kept. Resume with train.precision=fp32, or lower train.lr in a new run."
@@ -52,9 +50,7 @@ class Health:
         spread = float(features.var(dim=0, correction=0).sum())
         if step >= self._settled:
             if spread < COLLAPSED and len(features) > 1:
-                self._warn_once(
-                    "collapse", f"collapse at step {step}: all images have nearly the same feature."
-                )
+                self._warn_once("collapse", f"collapse at step {step}: all images have nearly the same feature.")
             self._wins += wins
             if self._wins.sum() >= IMAGES_PER_CLASS * self._classes:
                 if empty := int((self._wins == 0).sum()):

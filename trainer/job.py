@@ -69,9 +69,7 @@ def reopen(folder: Path, data: str | None) -> Job:
     run = Run(folder).require()
     config, record = run.config(), run.record()
     if data is None and "://" not in record["data"] and not Path(record["data"]).exists():
-        raise TaxoscopeError(
-            f"The run's shards are no longer in {record['data']}. Say where they are with --data."
-        )
+        raise TaxoscopeError(f"The run's shards are no longer in {record['data']}. Say where they are with --data.")
     shards, known = Shards(data or record["data"]), tuple(record["split"]["known"])
     split = draw_split(shards, config.split)
     if split.pools.known != known:

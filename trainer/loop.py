@@ -78,9 +78,7 @@ class Loop:
                     metrics = self._check(step)
                     if log:
                         memory = peak_memory_gb(self.group.device)
-                        self.log(
-                            {"step": step, **metrics, "lr": rate, **watch.read(images), "memory_gb": memory}
-                        )
+                        self.log({"step": step, **metrics, "lr": rate, **watch.read(images), "memory_gb": memory})
                         watch, note = Stopwatch(), f"loss {metrics['loss']:.3f}"
                 if not last:
                     watch.began += self._between_steps(step)
@@ -89,18 +87,14 @@ class Loop:
                     saved_at = time.monotonic()
                 if stop and not last:
                     self.saver.wait()
-                    raise Stopped(
-                        f"Stopped after saving step {step:,} of {total:,}. The same command resumes."
-                    )
+                    raise Stopped(f"Stopped after saving step {step:,} of {total:,}. The same command resumes.")
                 show(step, note)
         self.saver.wait()
 
     def _seed(self, step: int) -> None:
         """For backbones that drop paths at random. Nothing else in a step uses torch's generators."""
         device = self.group.device
-        generator = (
-            torch.cuda.default_generators[device.index] if device.type == "cuda" else torch.default_generator
-        )
+        generator = torch.cuda.default_generators[device.index] if device.type == "cuda" else torch.default_generator
         generator.manual_seed(int(key(self.job.config.seed, "torch", step, self.group.ranks.index)))
 
     def _check(self, step: int) -> dict[str, float]:

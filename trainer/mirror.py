@@ -19,9 +19,9 @@ from mlflow.exceptions import MlflowException
 
 from ..console import warn
 from ..processes import die_with
-from ..storage import locked
+from ..storage import locked, without_secrets
 from .config import may_change
-from .run import Run, without_secrets
+from .run import Run
 from .tracking import SQLITE
 
 PAUSE = 5  # seconds between passes
@@ -37,9 +37,7 @@ def _create_store(database: Path) -> None:
             return
         with tempfile.TemporaryDirectory(prefix=f".{database.name}.", dir=database.parent) as scratch:
             fresh = Path(scratch) / database.name
-            with chdir(
-                database.parent
-            ):  # the default experiment's artifacts are placed by the working folder
+            with chdir(database.parent):  # the default experiment's artifacts are placed by the working folder
                 MlflowClient(f"{SQLITE}{fresh}").search_experiments()
             with suppress(FileExistsError):  # where locks do not work
                 os.link(fresh, database)
@@ -75,16 +73,12 @@ class Copy:
         found = client.search_runs([experiment], f"tags.`{_ID_TAG}` = '{record['id']}'")
         began = int(record["launches"][0]["time"] * 1000)
         tags = {_ID_TAG: record["id"]}
-        mirror = (
-            found[0] if found else client.create_run(experiment, began, tags, self._run.folder.resolve().name)
-        )
+        mirror = found[0] if found else client.create_run(experiment, began, tags, self._run.folder.resolve().name)
 
         # MLflow refuses a parameter that changes, so whatever a resume may change is a tag.
         fixed = {key: value for key, value in config.flat().items() if not may_change(key)}
         fixed |= {"recipe": config.recipe, "split_hash": record["split"]["hash"]}
-        changing = {
-            key: value for key, value in record["launches"][-1].items() if key != "time" and value is not None
-        }
+        changing = {key: value for key, value in record["launches"][-1].items() if key != "time" and value is not None}
         changing |= {
             "launches": len(record["launches"]),
             "data": record["data"],
@@ -92,9 +86,7 @@ class Copy:
         }
         client.log_batch(
             mirror.info.run_id,
-            params=[
-                Param(key, str(value)[:6000]) for key, value in fixed.items() if key not in mirror.data.params
-            ],
+            params=[Param(key, str(value)[:6000]) for key, value in fixed.items() if key not in mirror.data.params],
             tags=[RunTag(key, str(value)) for key, value in changing.items()],
         )
         return str(mirror.info.run_id)
@@ -169,9 +161,7 @@ def main(folder: str, parent: str) -> Any:
                 print(_reason(error, uri))
                 return 1
             if not warned:
-                warn(
-                    f"cannot reach MLflow at {without_secrets(uri)}. Training goes on, and it will be tried again."
-                )
+                warn(f"cannot reach MLflow at {without_secrets(uri)}. Training goes on, and it will be tried again.")
             copy, warned = None, True
         pause = PAUSE
 

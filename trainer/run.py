@@ -1,22 +1,16 @@
 """A run's folder: its files, its lock and its log. See docs/formats.md."""
 
 import json
-import re
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
 from ..errors import TaxoscopeError
-from ..storage import locked, parse_json, replacing, write_json
+from ..storage import locked, parse_json, replacing, without_secrets, write_json
 from .config import Config, validate
 
 FORMAT = 1
-
-
-def without_secrets(uri: str) -> str:
-    """`uri` less any user name, password and query, so that it can be shown and stored."""
-    return re.sub(r"(?<=://)[^/]*@|\?.*", "", uri) if "://" in uri else uri
 
 
 class Run:
@@ -48,9 +42,7 @@ class Run:
         """A run may take a new folder, an empty one or its own."""
         if self.folder.exists() and not self.record_file.is_file():
             ours = (".", self.record_file.name)  # another rank may be starting the run just now
-            occupied = not self.folder.is_dir() or any(
-                not p.name.startswith(ours) for p in self.folder.iterdir()
-            )
+            occupied = not self.folder.is_dir() or any(not p.name.startswith(ours) for p in self.folder.iterdir())
             if occupied and not self.record_file.is_file():
                 raise TaxoscopeError(f"{self.folder} exists and is not a run. Give --run a new folder.")
 
@@ -87,9 +79,7 @@ class Run:
             file.seek(offset)
             whole = [line for line in file if line.endswith(b"\n")]
         # A node that lost power can leave zeros where its last lines were.
-        return [parse_json(line, self.metrics_file) for line in whole if 0 not in line], offset + sum(
-            map(len, whole)
-        )
+        return [parse_json(line, self.metrics_file) for line in whole if 0 not in line], offset + sum(map(len, whole))
 
     def rewind(self, step: int) -> None:
         """Forget what was logged after the checkpoint of `step`, because it is about to be done again."""

@@ -34,9 +34,7 @@ class Saver:
             checkpoints.MOMENTUM + name: p for name, p in method.named_parameters() if p.requires_grad
         }
         self._copies: dict[str, Tensor] = {}  # made once: fresh memory is slower to fill than to copy into
-        for name, tensor in sorted(
-            shapes.items(), key=lambda item: (item[0] not in buffers, -item[1].numel())
-        ):
+        for name, tensor in sorted(shapes.items(), key=lambda item: (item[0] not in buffers, -item[1].numel())):
             owner = 0 if name in buffers else int(loads.argmin())
             loads[owner] += tensor.numel()
             if owner == group.ranks.index:
@@ -87,9 +85,7 @@ class Saver:
                 try:
                     flush(self._run.metrics_file)
                     shards = [StoredFile(**report) for report in reports]
-                    return checkpoints.commit(
-                        folder, checkpoints.Manifest(step=step, shards=shards), self._keep
-                    )
+                    return checkpoints.commit(folder, checkpoints.Manifest(step=step, shards=shards), self._keep)
                 except OSError as error:
                     trouble = {
                         "problem": str(error),

@@ -11,19 +11,16 @@ from pathlib import Path
 from ..console import say, warn
 from ..errors import Failed
 from ..processes import stop_signals_held
+from ..storage import without_secrets
 from .config import TrackingSettings
-from .run import Run, without_secrets
+from .run import Run
 
 SERVER_PATIENCE, FILE_PATIENCE = 20, 300  # seconds that the end of a launch waits for the mirror
 SQLITE = "sqlite:///"
 
 
 def tracking_uri(run: Run, settings: TrackingSettings) -> str:
-    uri = (
-        settings.uri
-        or os.environ.get("MLFLOW_TRACKING_URI")
-        or str(run.folder.resolve().parent / "mlflow.db")
-    )
+    uri = settings.uri or os.environ.get("MLFLOW_TRACKING_URI") or str(run.folder.resolve().parent / "mlflow.db")
     if uri.startswith(SQLITE) or (":" not in uri and uri.endswith(".db")):
         return f"{SQLITE}{Path(uri.removeprefix(SQLITE)).resolve()}"
     return uri
@@ -78,9 +75,7 @@ def mirrored(run: Run, settings: TrackingSettings, enabled: bool = True) -> Iter
         yield
         return
     if importlib.util.find_spec("mlflow") is None:
-        warn(
-            "MLflow is not installed, so this run is not tracked. Set tracking.enabled=false to silence this."
-        )
+        warn("MLflow is not installed, so this run is not tracked. Set tracking.enabled=false to silence this.")
         yield
         return
     uri = tracking_uri(run, settings)
@@ -98,8 +93,6 @@ def mirrored(run: Run, settings: TrackingSettings, enabled: bool = True) -> Iter
 def sync(run: Run) -> None:
     """MLFLOW_TRACKING_URI comes first here: it can hold the credentials that the run's files leave out."""
     stored = run.config().tracking
-    uri = tracking_uri(
-        run, stored.model_copy(update={"uri": os.environ.get("MLFLOW_TRACKING_URI") or stored.uri})
-    )
+    uri = tracking_uri(run, stored.model_copy(update={"uri": os.environ.get("MLFLOW_TRACKING_URI") or stored.uri}))
     Mirror(run, uri).finish("", patience=None)
     say(f"MLflow at {without_secrets(uri)} is up to date.")

@@ -65,7 +65,7 @@ def centre_crop(aspects: Floats, share: float = 1.0) -> Floats:
 def padded_crop(aspects: Floats, dice: Dice, size: int) -> Floats:
     """The central square, moved by whole pixels, up to an eighth of its side."""
     reach = round(size / 8)
-    x0, y0 = (2 / size * dice.integers(axis, -reach, reach) for axis in ("pad x", "pad y"))
+    x0, y0 = (2 / size * dice.integers(axis, -reach, reach).astype(np.float64) for axis in ("pad x", "pad y"))
     return compose(centre_crop(aspects), affine(len(aspects), x0=x0, y0=y0))
 
 

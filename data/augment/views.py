@@ -24,9 +24,7 @@ _JITTER = (
 )
 
 
-def _apply(
-    x: Tensor, where: NDArray[np.bool_], operation: Callable[..., Tensor], *parameters: Floats
-) -> None:
+def _apply(x: Tensor, where: NDArray[np.bool_], operation: Callable[..., Tensor], *parameters: Floats) -> None:
     """Replace some rows of `x` by `operation` of them and of their parameters."""
     if where.any():
         rows = upload(np.flatnonzero(where), x.device)
@@ -50,9 +48,7 @@ def _fixmatch(x: Tensor, dice: Dice, turn: int) -> None:
         ]
     )
     _apply(x, chosen < 5, geometry.warp, moves[chosen.clip(max=4), np.arange(count)])
-    for number, blend in enumerate(
-        (colour.brightness, colour.saturation, colour.contrast, colour.sharpness), 5
-    ):
+    for number, blend in enumerate((colour.brightness, colour.saturation, colour.contrast, colour.sharpness), 5):
         _apply(x, chosen == number, blend, 0.05 + 0.9 * magnitude)
     _apply(x, chosen == 9, colour.autocontrast)
     _apply(x, chosen == 10, colour.equalise)
@@ -118,9 +114,7 @@ class Views:
         return x
 
     def _strong(self, source: Tensor, aspects: Floats, dice: Dice) -> Tensor:
-        x = self._warp(
-            source, self._turned(geometry.padded_crop(aspects, dice, self.size), dice), "reflection"
-        )
+        x = self._warp(source, self._turned(geometry.padded_crop(aspects, dice, self.size), dice), "reflection")
         for turn in range(self.settings.strong_operations):
             _fixmatch(x, dice, turn)
         side = round(self.settings.cutout * self.size)

@@ -32,16 +32,14 @@ class Heads:
         for counts, start in zip(labelled.split(self.sizes), accumulate(self.sizes, initial=0), strict=False):
             masses = None
             if cosines is not None:
-                masses = (cosines.narrow(2, start, len(counts)) / self.settings.sinkhorn_epsilon).logsumexp(
-                    dim=1
-                )
+                masses = (cosines.narrow(2, start, len(counts)) / self.settings.sinkhorn_epsilon).logsumexp(dim=1)
             priors.append(class_prior(counts, images, masses, self.settings.imbalance).expand(2, -1))
         return torch.cat(priors, dim=1).log()
 
     def cosines(self, features: Tensor, prototypes: Tensor) -> Tensor:
         """From (levels, views, rows, width) to (views, rows, sum(sizes))."""
         flat = self.operators.affinity(features.flatten(1, 2), prototypes, self.sizes, False)
-        return flat.unflatten(0, features.shape[1:3])
+        return flat.view(*features.shape[1:3], -1)
 
     def targets(self, cosines: Tensor, log_prior: Tensor, positions: Tensor, labels: Tensor) -> Tensor:
         """The target table of `positions`, from the cosines of the global batch's three weak views."""
@@ -69,14 +67,10 @@ class Heads:
         def of(features: Tensor, rows: Tensor) -> Tensor:
             logits = self.operators.affinity(features, prototypes, self.sizes, self.aligned)
             targets = mix(table, rows, weight)
-            return self.operators.soft_cross_entropy(
-                logits, targets, mix(temperatures, rows, weight), segments, starts
-            )
+            return self.operators.soft_cross_entropy(logits, targets, mix(temperatures, rows, weight), segments, starts)
 
         most = max(1, CHUNK_LOGITS[features.device.type] // sum(segments))
         if features.shape[1] <= most:
             return of(features, rows)
         chunks = zip(features.split(most, dim=1), rows.split(most, dim=1), strict=True)
-        return torch.cat(
-            [checkpoint(of, *chunk, use_reentrant=False, preserve_rng_state=False) for chunk in chunks]
-        )
+        return torch.cat([checkpoint(of, *chunk, use_reentrant=False, preserve_rng_state=False) for chunk in chunks])

@@ -1,6 +1,7 @@
 """One step of TIDA, its averaged weights and its per-image temperatures."""
 
 import copy
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -42,15 +43,11 @@ class Tida(Method):
                 "level, so Sinkhorn cannot give each one an image. Expect lower accuracy."
             )
 
-        counts = np.bincount(pools.labels[pools.labelled], minlength=sum(sizes)) * (
-            settings.prior == "depleted"
-        )
+        counts = np.bincount(pools.labels[pools.labelled], minlength=sum(sizes)) * (settings.prior == "depleted")
         self._images = len(pools.unlabelled) + int(counts.sum())
         self.register_buffer("temperatures", torch.full((len(pools.labels),), settings.temperature))
         self.register_buffer("label_counts", torch.tensor(counts, dtype=torch.float32), persistent=False)
-        self.register_buffer(
-            "log_prior", self.heads.log_prior(self.label_counts, self._images), persistent=False
-        )
+        self.register_buffer("log_prior", self.heads.log_prior(self.label_counts, self._images), persistent=False)
         self.register_buffer("term_weights", self._weigh_terms(), persistent=False)
 
     def _weigh_terms(self) -> Tensor:
@@ -61,9 +58,7 @@ class Tida(Method):
             if getattr(settings, f"align_{level}"):
                 terms[f"alignment_{level}"] = (0, place, 1 / 3)
         if settings.strong_weight:
-            terms |= {
-                f"strong_{level}": (1, place, settings.strong_weight) for place, level in enumerate(levels)
-            }
+            terms |= {f"strong_{level}": (1, place, settings.strong_weight) for place, level in enumerate(levels)}
         self.term_names = list(terms)
         weights = torch.zeros(len(terms), 2, len(levels) + (len(levels) - 1) * self.heads.aligned)
         for term, (rows, place, weight) in enumerate(terms.values()):
@@ -107,19 +102,25 @@ class Tida(Method):
     def unit_rows(self) -> list[nn.Parameter]:
         return [self.live.prototypes]
 
-    @torch.no_grad()
-    def after_step(self, step: int) -> None:
-        averaged, live = (
+    @cached_property
+    def _averaged(self) -> list[list[Tensor]]:
+        """Listed once, after the move to the device: on a GPU, walking the modules costs more than the average."""
+        return [
             [tensor for tensor in (*network.parameters(), *network.buffers()) if tensor.is_floating_point()]
             for network in (self.final, self.live)
-        )
+        ]
+
+    @torch.no_grad()
+    def after_step(self, step: int) -> None:
+        averaged, live = self._averaged
         torch._foreach_lerp_(averaged, live, 1 - min(self.settings.ema_decay, (1 + step) / (10 + step)))
 
     @torch.no_grad()
     def sweep(self, scan: Scan) -> None:
         """An image's temperature is how much the averaged model's favourite class varies between its views."""
         spread = torch.zeros_like(self.temperatures)
-        for ids, views in scan(self.context.pools.unlabelled, ("weak",) * self.settings.sweep_views):
+        weak: tuple[View, ...] = ("weak",)
+        for ids, views in scan(self.context.pools.unlabelled, weak * self.settings.sweep_views):
             probabilities = torch.stack([self.final(view)["target"].softmax(dim=1) for view in views])
             favourite = probabilities.mean(dim=0).argmax(dim=1, keepdim=True)
             spread[upload(ids, spread.device)] = probabilities.std(dim=0).gather(1, favourite)[:, 0]

@@ -11,9 +11,7 @@ from torch import Tensor
 from ...data.chance import Dice
 
 
-def class_prior(
-    labelled: Tensor, images: int, masses: Tensor | None = None, imbalance: float = 1.0
-) -> Tensor:
+def class_prior(labelled: Tensor, images: int, masses: Tensor | None = None, imbalance: float = 1.0) -> Tensor:
     """Unlabelled images expected of each prototype: its share of all `images`, less its `labelled` ones.
 
     Shares are equal, or with `masses` (views, prototypes) fall geometrically by a factor of
@@ -27,9 +25,7 @@ def class_prior(
     return torch.maximum(expected - labelled, 0.01 * expected)
 
 
-def target_table(
-    own: Tensor, assigned: Tensor, labels: Tensor, sizes: list[int], known: int, harden: float
-) -> Tensor:
+def target_table(own: Tensor, assigned: Tensor, labels: Tensor, sizes: list[int], known: int, harden: float) -> Tensor:
     """The unmixed targets, (4, n, sum(sizes)): labelled, the two weak views, and the strong view.
 
     `own` is the labelled images' cosines, and `assigned` the Sinkhorn assignments of the two weak views.
@@ -39,9 +35,7 @@ def target_table(
     other = assigned[:, :, :classes].flip(0)
     confidence, winner = other.max(dim=2, keepdim=True)
     certain = (winner >= known) & (confidence >= harden)
-    table[1:3, :, :classes] = torch.where(certain, 0, other).scatter_(
-        2, winner, torch.where(certain, 1, confidence)
-    )
+    table[1:3, :, :classes] = torch.where(certain, 0, other).scatter_(2, winner, torch.where(certain, 1, confidence))
     table[0].scatter_(1, labels[:, None], 1.0)
     torch.mean(assigned, dim=0, out=table[3])
     table[3, :, :classes] = table[1:3, :, :classes].mean(dim=0)
@@ -68,9 +62,7 @@ def draw_mixing(seed: int, step: int, own: range, beta: float) -> Mixing:
     each take the three sources in turn, for batch normalisation's sake, and then the unmixed strong view.
     """
     count, positions = len(own), np.array(own)
-    weight = (
-        float(betaincinv(beta, beta, Dice.at([step], seed, "mixup").uniform("weight")[0])) if beta else 1.0
-    )
+    weight = float(betaincinv(beta, beta, Dice.at([step], seed, "mixup").uniform("weight")[0])) if beta else 1.0
     places = np.arange(count)
     sources = (positions + np.arange(3)[:, None]) % 3
     partners = Dice.at(positions, seed, "mixup", step).permutations("partners", 3)[places, sources]

@@ -28,9 +28,7 @@ def _parse(text: str, source: object) -> Any:
             raise TaxoscopeError(f"{source} uses a YAML alias. Write the value out, or use `extends`.")
         return yaml.load(text, yaml.BaseLoader)
     except (yaml.YAMLError, RecursionError) as error:
-        raise TaxoscopeError(
-            f"{source} is not valid YAML: {' '.join(str(error).split())}. Correct it."
-        ) from None
+        raise TaxoscopeError(f"{source} is not valid YAML: {' '.join(str(error).split())}. Correct it.") from None
 
 
 def _locate(recipe: str, beside: Path) -> Path:

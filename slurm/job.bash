@@ -1,0 +1,61 @@
+# Sourced by the job scripts. `train RECIPE [--data DIR] [--run DIR] [KEY=VALUE ...]` runs one rank on
+# each GPU of the allocation, and requeues the job until the run is finished.
+
+MAX_CRASHES=${MAX_CRASHES:-3}  # in a row, with no new checkpoint between them
+[[ -d .venv/bin ]] && ! command -v taxoscope >/dev/null && PATH=$PWD/.venv/bin:$PATH
+
+# Takes --data and --run out of the arguments, into DATA and RUN. The rest stay in SETTINGS.
+read_arguments() {
+  SETTINGS=()
+  while (($#)); do
+    case $1 in
+      --data) DATA=$2; shift ;;
+      --run) RUN=$2; shift ;;
+      --data=*) DATA=${1#*=} ;;
+      --run=*) RUN=${1#*=} ;;
+      *) SETTINGS+=("$1") ;;
+    esac
+    shift
+  done
+  local extra
+  read -ra extra <<<"${OVERRIDES:-}"
+  SETTINGS=("${extra[@]}" "${SETTINGS[@]}")
+}
+
+# Counts this crash, and prints how many the job has had since its newest checkpoint.
+count_crash() {
+  local log=$RUN/.crashes-$SLURM_JOB_ID newest
+  newest=$(find "$RUN/checkpoints" -maxdepth 1 -name 'step-*' -printf '%f\n' 2>/dev/null | sort -V | tail -n 1)
+  mkdir -p -- "$RUN" && echo "after $newest" >>"$log" && grep -cxF "after $newest" "$log" || echo "$MAX_CRASHES"
+}
+
+train() {
+  local ranks=${RANKS_PER_NODE:-${SLURM_GPUS_ON_NODE:-1}} warned='' step status
+  ((ranks > 0)) || ranks=1
+  local cpus=$((${SLURM_CPUS_PER_TASK:-$SLURM_CPUS_ON_NODE} / ranks)) crowd=()
+  ((cpus > 0)) || { cpus=1; crowd=(--overcommit); }
+
+  # Slurm warns only this shell. srun passes the signal on, and the ranks save and exit 75.
+  trap 'warned=1; kill -USR1 "$step" 2>/dev/null' USR1
+  trap 'warned=1' TERM  # pre-emption and scancel reach the ranks directly: stay alive while they save
+  srun --ntasks=$((SLURM_JOB_NUM_NODES * ranks)) --ntasks-per-node="$ranks" --cpus-per-task="$cpus" "${crowd[@]}" \
+    --kill-on-bad-exit=1 taxoscope train "$1" --data "$DATA" --run "$RUN" "${SETTINGS[@]}" &
+  step=$!
+  while wait "$step"; status=$?; kill -0 "$step" 2>/dev/null; do :; done  # a trap interrupts `wait`
+  wait "$step"; status=$?
+
+  if ((status == 0)); then
+    exit 0
+  elif [[ $(squeue -h -j "$SLURM_JOB_ID" -o %T) != *RUNNING* ]]; then
+    exit "$status"  # cancelled, or already being requeued by Slurm
+  elif ((status == 2)); then
+    echo "Not requeued: the input is wrong." >&2
+    exit 2
+  elif ((status != 75)) && [[ -z $warned ]] && (($(count_crash) >= MAX_CRASHES)); then
+    echo "Not requeued: $MAX_CRASHES crashes in a row with no new checkpoint." >&2
+    exit "$status"
+  fi
+  echo "Requeueing after exit status $status." >&2
+  scontrol requeue "$SLURM_JOB_ID"
+  exit "$status"
+}

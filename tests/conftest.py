@@ -1,0 +1,54 @@
+import os
+
+os.environ["OMP_NUM_THREADS"] = "1"  # tests run two at a time, and compare bits between runs
+os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
+os.environ.pop("MLFLOW_TRACKING_URI", None)
+if os.environ.get("TAXOSCOPE_TEST_GPU") != "1":  # the rank counts below exceed most machines' GPUs
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""
+
+import pytest
+from helpers import command, train_arguments
+
+import taxoscope
+from taxoscope.storage import locked
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu"):
+        import torch
+
+        if not torch.cuda.is_available():
+            pytest.skip("needs a CUDA device; run `make gpu-check`")
+
+
+@pytest.fixture(scope="session")
+def once(tmp_path_factory):
+    """Make a folder once for all of the test workers."""
+    base = tmp_path_factory.getbasetemp()
+    shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+
+    def make(name, build):
+        with locked(shared / f"{name}.lock"):
+            if not (shared / f"{name}.done").exists():
+                build(shared / name)
+                (shared / f"{name}.done").touch()
+        return shared / name
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def digits(once):
+    return once("digits", lambda out: taxoscope.pack("dataset:digits", out))
+
+
+@pytest.fixture(scope="session")
+def one_rank(once, digits):
+    """An unbroken run of 20 steps, with checkpoints at 7, 14 and 20."""
+    return once("one_rank", lambda run: command(*train_arguments(digits, run)))
+
+
+@pytest.fixture(scope="session")
+def two_ranks(once, digits):
+    """The same on two ranks, under ZeRO 2."""
+    return once("two_ranks", lambda run: command(*train_arguments(digits, run, {"train.zero_stage": 2}), "--nproc", 2))

@@ -1,0 +1,227 @@
+import io
+import json
+import os
+import pickle
+import signal
+import tarfile
+
+import numpy as np
+import pytest
+import webdataset
+from helpers import photo_folder, picture, start, wait_until
+from PIL import Image
+from sklearn.datasets import load_digits
+
+import taxoscope
+from taxoscope import TaxoscopeError
+from taxoscope.data.shards import Shards
+
+
+def samples(folder):
+    """Path to (label, pixels), read by stock WebDataset."""
+    found = {}
+    for sample in webdataset.WebDataset(sorted(map(str, folder.glob("*.tar"))), shardshuffle=False):
+        notes = json.loads(sample["json"])
+        found[notes["path"]] = notes["label"], np.asarray(Image.open(io.BytesIO(sample.get("png") or sample["jpg"])))
+    return found
+
+
+def labels(folder):
+    return {path: label for path, (label, _) in samples(folder).items()}
+
+
+def write_tar(path, members, mode="w"):
+    with tarfile.open(path, mode) as tar:
+        for name, content in members.items():
+            info = tarfile.TarInfo(name)
+            info.size = len(content)
+            tar.addfile(info, io.BytesIO(content))
+    return path
+
+
+def test_a_folder_keeps_its_pixels_and_labels(tmp_path, capsys):
+    expected = {
+        "heron/a.b.png": "heron",
+        "heron/deep/er.PNG": "heron",
+        "train/a.b.png": "train",
+        "Unlabeled/x/y.png": None,
+        "loose.png": None,
+    }
+    for seed, path in enumerate(expected):
+        picture(tmp_path / "in" / path, seed)
+    (tmp_path / "in/heron/._a.png").write_text("resource fork")
+    (tmp_path / "in/heron/loop").symlink_to(tmp_path / "in")
+    out = taxoscope.pack(tmp_path / "in", tmp_path / "out")
+    assert labels(out) == expected
+    for path, (_, pixels) in samples(out).items():
+        assert np.array_equal(pixels, Image.open(tmp_path / "in" / path))
+    assert "Ignored 1 files" in capsys.readouterr().err
+
+
+def test_digits_read_by_id_are_scikit_learns(digits):
+    shards, original = Shards(str(digits)), load_digits()
+    assert shards.manifest.counts == {"train": 1437, "test": 360}
+    decoded = [np.asarray(Image.open(io.BytesIO(image)))[..., 0] for image in shards.read(np.arange(1797))]
+    packed = sorted(
+        (int(label), np.round(image / 255 * 16).tobytes())
+        for label, image in zip(shards.index["label"], decoded, strict=True)
+    )
+    assert packed == sorted(zip(original.target, (image.tobytes() for image in original.images), strict=True))
+    assert len(set(shards.index["label"][shards.index["shard"] == 0])) == 10
+
+
+def test_cifar_goes_through_torchvisions_reader(tmp_path, monkeypatch):
+    base = tmp_path / "cifar-100-python"
+    base.mkdir()
+    planes = np.random.default_rng(0).integers(0, 256, (5, 3, 32, 32), dtype=np.uint8)
+    for name, rows in (("train", slice(0, 3)), ("test", slice(3, 5))):
+        entry = {"data": planes[rows].reshape(-1, 3072), "fine_labels": [1, 0, 1, 0, 1][rows]}
+        (base / name).write_bytes(pickle.dumps(entry))
+    (base / "meta").write_bytes(pickle.dumps({"fine_label_names": ["zebra", "apple"]}))
+    monkeypatch.setenv("TAXOSCOPE_DATASETS", str(tmp_path))
+    monkeypatch.setattr("torchvision.datasets.cifar.check_integrity", lambda *_: True)
+    out = taxoscope.pack("dataset:cifar100", tmp_path / "out")
+    assert Shards(str(out)).manifest.classes == ["zebra", "apple"]
+    label, pixels = samples(out)["test/apple/00001.png"]
+    assert label == "apple" and np.array_equal(pixels, planes[4].transpose(1, 2, 0))
+
+
+def test_other_peoples_tars(tmp_path):
+    class Trap:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "unpickled"),)
+
+    image = picture(tmp_path / "a.png", 0).read_bytes()
+    members = {"img.v0.png": image, "img.v0.cls": b"1", "img.v0.pkl": pickle.dumps(Trap()), "img.v1.png": image}
+    (tmp_path / "in").mkdir()
+    write_tar(tmp_path / "in/x-train-0.tar", members | {"../up.png": image, "../up.json": b'{"label": 0}'})
+    write_tar(tmp_path / "in/x-val-0.tar.gz", {"t.png": image, "t.cls": b"0"}, "w:gz")
+    (tmp_path / "names.txt").write_text("cat\ndog\n")
+    out = taxoscope.pack(tmp_path / "in", tmp_path / "out", classes=tmp_path / "names.txt")
+    assert labels(out) == {"img.v0.png": "dog", "img.v1.png": None, "../up.png": "cat", "t.png": "cat"}
+    assert Shards(str(out)).manifest.counts == {"train": 3, "test": 1}
+    assert not (tmp_path / "unpickled").exists() and not (tmp_path / "up.png").exists()
+    assert len(labels(taxoscope.pack(tmp_path / "in/x-train-{0..0}.tar", tmp_path / "range"))) == 3
+
+
+def test_a_tar_cut_between_members_is_named(tmp_path):
+    image = picture(tmp_path / "a.png", 0).read_bytes()
+    tar = write_tar(tmp_path / "cut.tar", {"a.png": image, "b.png": image})
+    with tarfile.open(tar) as opened:
+        os.truncate(tar, opened.getmember("b.png").offset)
+    with pytest.raises(TaxoscopeError, match=r"cut\.tar.*cut short"):
+        taxoscope.pack(tar, tmp_path / "out")
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        "path,label\na/1.png,NA\nb/2.png,007\nb/3.png,\n",
+        "\ufeffMy labels\r\n\r\nNote; Label ;PATH\r\nx;NA;.\\a\\1.png\r\n;;\r\n;007;./b/2.png\r\n",
+        'label\tpath\n"NA"\tin/a/1.png\n007\tb/2.png',
+    ],
+)
+def test_label_tables_as_people_save_them(tmp_path, table):
+    for seed, path in enumerate(["a/1.png", "b/2.png", "b/3.png"]):
+        picture(tmp_path / "in" / path, seed)
+    (tmp_path / "labels.csv").write_bytes(table.encode())
+    out = taxoscope.pack(tmp_path / "in", tmp_path / "out", labels=tmp_path / "labels.csv")
+    assert labels(out) == {"a/1.png": "NA", "b/2.png": "007", "b/3.png": None}
+
+
+@pytest.mark.parametrize(
+    ("option", "content", "message"),
+    [
+        ("labels", b"path,label\na/1.png,x\na/1.png,y\n", "line 2.*line 3"),
+        ("labels", b"path,label\na/1.png,heron, grey\n", "line 2 has more cells"),
+        ("labels", "path,label\na/1.png,héron\n".encode("cp1252"), "CSV UTF-8"),
+        ("labels", b"file,class\na/1.png,x\n", "path and label"),
+        ("labels", b"path,label\nelsewhere.png,x\n", "No path"),
+        ("taxonomy", b"parent,child\nx,a\ny,a\n", "'a' has two parents, 'x' and 'y'"),
+        ("taxonomy", b"parent,child\nroot,a\nx,y\ny,x\n", "cycle through 'x', 'y'"),
+        ("taxonomy", b"parent,child\nroot,b\n", "no leaf for the classes 'a'"),
+        ("classes", b"a\nmoth\n", "no images: 'moth'"),
+    ],
+)
+def test_a_wrong_table_is_explained(tmp_path, option, content, message):
+    picture(tmp_path / "in/a/1.png", 0)
+    (tmp_path / "table.csv").write_bytes(content)
+    with pytest.raises(TaxoscopeError, match=message):
+        taxoscope.pack(tmp_path / "in", tmp_path / "out", **{option: tmp_path / "table.csv"})
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["in", "table.csv"]
+
+
+def test_classes_max_side_and_taxonomy(tmp_path):
+    photo_folder(tmp_path / "in", size=(40, 20))
+    (tmp_path / "classes.txt").write_text("class02\r\n\r\nclass00\r\n")
+    (tmp_path / "tree.csv").write_text("parent,child\nx,class00\ny,class02\n")
+    options = {"classes": tmp_path / "classes.txt", "taxonomy": tmp_path / "tree.csv", "max_side": 10}
+    out = taxoscope.pack(tmp_path / "in", tmp_path / "out", **options)
+    manifest = Shards(str(out)).manifest
+    assert (manifest.classes, manifest.counts) == (["class02", "class00"], {"train": 20, "test": 6})
+    assert manifest.taxonomy == [("root", "x"), ("root", "y"), ("x", "class00"), ("y", "class02")]
+    assert {pixels.shape for _, pixels in samples(out).values()} == {(5, 10, 3)}
+
+
+def test_images_are_stored_upright_opaque_and_in_eight_bits(tmp_path):
+    (tmp_path / "in").mkdir()
+    upright = Image.open(picture(tmp_path / "upright.png", 0, (8, 12)))
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    upright.rotate(90, expand=True).save(tmp_path / "in/turned.png", exif=exif)
+    Image.fromarray(np.full((4, 4), 0x8000, np.uint16)).save(tmp_path / "in/deep.png")
+    Image.new("RGBA", (4, 4), (9, 9, 9, 0)).save(tmp_path / "in/clear.png")
+    upright.save(tmp_path / "in/misnamed.jpg", "BMP")
+    stored = {path: pixels for path, (_, pixels) in samples(taxoscope.pack(tmp_path / "in", tmp_path / "out")).items()}
+    assert np.array_equal(stored["turned.png"], upright) and np.array_equal(stored["misnamed.jpg"], upright)
+    assert (stored["deep.png"] == 128).all() and (stored["clear.png"] == 255).all()
+
+
+def test_unreadable_images_are_all_listed_or_recorded(tmp_path):
+    good = picture(tmp_path / "in/a/good.jpg", 0, (64, 64))
+    (tmp_path / "in/a/cut.jpg").write_bytes(good.read_bytes()[:900])
+    (tmp_path / "in/a/text.png").write_text("no")
+    with pytest.raises(TaxoscopeError, match=r"(?s)--skip-bad.*a/cut\.jpg.*a/text\.png"):
+        taxoscope.pack(tmp_path / "in", tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+    out = taxoscope.pack(tmp_path / "in", tmp_path / "out", skip_bad=True)
+    assert list(labels(out)) == ["a/good.jpg"]
+    assert list(Shards(str(out)).manifest.skipped) == ["a/cut.jpg", "a/text.png"]
+
+
+def test_nothing_is_overwritten(tmp_path):
+    kept = picture(tmp_path / "out/mine.png", 0)
+    with pytest.raises(TaxoscopeError, match="already exists"):
+        taxoscope.pack("dataset:digits", tmp_path / "out")
+    assert list(kept.parent.iterdir()) == [kept]
+
+
+def test_a_killed_pack_leaves_nothing_that_looks_complete(tmp_path):
+    photo_folder(tmp_path / "in", train=2, test=0)
+    os.mkfifo(tmp_path / "in/class00/blocks.png")  # holds a worker until the kill
+    process = start("pack", tmp_path / "in", tmp_path / "out")
+    wait_until(lambda: list(tmp_path.glob(".out.packing/shards/*.tar")))
+    process.send_signal(signal.SIGKILL)
+    process.communicate()  # returns only when the workers, which share its output, are gone too
+    assert not (tmp_path / "out").exists()
+    (tmp_path / "in/class00/blocks.png").unlink()
+    assert len(labels(taxoscope.pack(tmp_path / "in", tmp_path / "out"))) == 8
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["in", "out"]
+
+
+@pytest.mark.parametrize("damage", ["cut", "altered", "index", "newer", "escape"])
+def test_damaged_shards_are_named(tmp_path, damage):
+    out = taxoscope.pack(photo_folder(tmp_path / "in"), tmp_path / "out")
+    file = out / {"index": "index.npy", "newer": "manifest.json", "escape": "manifest.json"}.get(
+        damage, "train-000000.tar"
+    )
+    content = file.read_bytes()
+    file.write_bytes(
+        {
+            "cut": content[:2048],
+            "newer": content.replace(b'"format": 1', b'"format": 2'),
+            "escape": content.replace(b'"train-0', b'"../train-0'),
+        }.get(damage, content[:600] + b"\xff\xfe" + content[602:])
+    )
+    with pytest.raises(TaxoscopeError, match=file.name):
+        Shards(str(out)).read(np.arange(40))

@@ -1,0 +1,40 @@
+import json
+import os
+import socket
+import sys
+
+import pytest
+from helpers import BIN, command, losses, train_arguments
+
+from taxoscope.launcher.environment import launched_ranks
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+@pytest.mark.parametrize("launcher", ["torchrun", "deepspeed", "accelerate"])
+def test_a_launcher_gives_the_losses_of_nproc(digits, two_ranks, tmp_path, launcher):
+    address = f"--master_addr 127.0.0.1 --master_port {free_port()}"
+    words = {
+        "torchrun": f"--nproc-per-node 2 {address} -m",
+        "deepspeed": f"--num_gpus 2 {address} --module",
+        # On a machine with no GPU, --multi_gpu is what makes Accelerate start several processes.
+        "accelerate": f"launch --multi_gpu --num_processes 2 --main_process_port {free_port()} -m",
+    }[launcher].split()
+    environment = {"GLOO_SOCKET_IFNAME": "lo", "PATH": f"{BIN}:{os.environ['PATH']}"}
+    arguments = train_arguments(digits, tmp_path / "run", {"train.zero_stage": 2})
+    done = command(*arguments, prefix=[sys.executable, BIN / launcher, *words, "taxoscope"], env=environment)
+    assert done.stdout.count("OSSL protocol") == 1
+    assert json.loads((tmp_path / "run/run.json").read_text())["launches"][0]["ranks"] == 2
+    assert losses(tmp_path / "run") == pytest.approx(losses(two_ranks), rel=1e-3)
+
+
+def test_slurms_names_become_torchs_in_a_step_and_not_in_the_batch_shell(monkeypatch):
+    monkeypatch.setattr(os, "environ", {"SLURM_PROCID": "0", "SLURM_NTASKS": "11", "SLURM_LOCALID": "0"})
+    assert launched_ranks() is None
+    step = {"STEP_NUM_TASKS": "11", "STEP_TASKS_PER_NODE": "4(x2),3", "NODEID": "2", "PROCID": "9", "LOCALID": "1"}
+    os.environ.update({f"SLURM_{name}": value for name, value in step.items()})
+    assert launched_ranks() == 11
+    assert [os.environ[name] for name in ("RANK", "LOCAL_RANK", "LOCAL_WORLD_SIZE")] == ["9", "1", "3"]

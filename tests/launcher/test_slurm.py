@@ -1,0 +1,110 @@
+"""The real job scripts, on a real Slurm."""
+
+import json
+import os
+import re
+
+import pytest
+from cluster import cluster, missing
+from helpers import BIN, ROOT, command, losses, photo_folder, training_lines, wait_until
+
+import taxoscope
+from taxoscope.data.shards import Shards
+
+
+@pytest.fixture(scope="module")
+def slurm():
+    if reason := missing():
+        pytest.skip(reason)
+    with cluster() as run:
+        yield run
+
+
+def submit(slurm, tmp_path, *words, env=None):
+    return slurm("sbatch", "--parsable", f"--output={tmp_path}/%j.out", *words, env=env)
+
+
+def ending(slurm, job):
+    """The final state and the number of restarts."""
+    wait_until(lambda: not slurm("squeue", "-h", "-j", job), seconds=400, pause=1)
+    shown = slurm("scontrol", "show", "job", job)
+    return re.search(r"JobState=(\w+)", shown)[1], int(re.search(r"Restarts=(\d+)", shown)[1])
+
+
+def stand_in(tmp_path, script):
+    """An environment whose `taxoscope` records its arguments and then runs `script`."""
+    (tmp_path / "bin").mkdir()
+    record = f'(IFS="|"; echo "$SLURM_STEP_NUM_TASKS|$*") >> {tmp_path}/calls'
+    (tmp_path / "bin/taxoscope").write_text(f"#!/bin/bash\n{record}\n{script}\n")
+    (tmp_path / "bin/taxoscope").chmod(0o755)
+    return {"PATH": f"{tmp_path}/bin:{os.environ['PATH']}"}
+
+
+def test_the_job_is_signalled_requeues_and_ends_as_one_mlflow_run(slurm, tmp_path):
+    from mlflow import MlflowClient
+
+    data = taxoscope.pack(photo_folder(tmp_path / "in", size=(48, 40), suffix="jpg"), tmp_path / "my shards")
+    run = tmp_path / "runs/$(a run)"
+    sizes = ["model.image_size=32", "model.widths=[4,4,4,4]", "train.batch_size=8", "train.steps=30", "log.every=1"]
+    resources = ["--nodes=2", "--gpus-per-node=1", "--cpus-per-task=1"]
+    job = submit(
+        slurm, tmp_path, *resources, "slurm/imagenet100_tida.sh", "--run", run, *sizes, env={"DATA": str(data)}
+    )
+    wait_until(lambda: losses(run) or not slurm("squeue", "-h", "-j", job), pause=0.1)
+    slurm("scancel", "--batch", "--signal=USR1", job)
+    assert ending(slurm, job) == ("COMPLETED", 1), (tmp_path / f"{job}.out").read_text()
+
+    assert [line["step"] for line in training_lines(run)] == list(range(1, 31))
+    first, second = json.loads((run / "run.json").read_text())["launches"]
+    assert (first["ranks"], second["ranks"], second["job_id"]) == (2, 2, job) and 0 < second["from_step"] < 30
+    client = MlflowClient(f"sqlite:///{tmp_path}/runs/mlflow.db")
+    (found,) = client.search_runs([client.get_experiment_by_name("taxoscope").experiment_id])
+    assert found.info.status == "FINISHED"
+    assert sorted(point.step for point in client.get_metric_history(found.info.run_id, "loss")) == list(range(1, 31))
+
+
+@pytest.mark.parametrize(("flags", "ranks"), [([], 4), (["--nodes=2", "--gpus-per-node=3"], 6)])
+def test_it_starts_one_rank_a_gpu_and_yields_to_sbatchs_flags(slurm, tmp_path, flags, ranks):
+    environment = stand_in(tmp_path, "") | {"OVERRIDES": "seed=1 log.every=*"}
+    job = submit(slurm, tmp_path, *flags, "slurm/imagenet100_tida.sh", "seed=2", env=environment)
+    assert ending(slurm, job) == ("COMPLETED", 0)
+    places = "--data|shards/imagenet100|--run|runs/imagenet100_tida"
+    call = f"{ranks}|train|imagenet100_tida|{places}|seed=1|log.every=*|seed=2"
+    assert (tmp_path / "calls").read_text().splitlines() == [call] * ranks
+
+
+@pytest.mark.parametrize(("status", "restarts"), [(1, 1), (2, 0)])
+def test_a_crash_loop_stops_and_bad_input_is_not_retried(slurm, tmp_path, status, restarts):
+    environment = stand_in(tmp_path, f"exit {status}") | {"RUN": str(tmp_path / "run"), "MAX_CRASHES": "2"}
+    job = submit(slurm, tmp_path, "--gpus-per-node=1", "slurm/imagenet100_tida.sh", env=environment)
+    assert ending(slurm, job) == ("FAILED", restarts)
+
+
+def test_a_cancelled_job_has_time_to_save_and_stays_cancelled(slurm, tmp_path):
+    script = f"trap 'sleep 1; touch {tmp_path}/saved; exit 75' TERM; touch {tmp_path}/ready; sleep 200 & wait"
+    job = submit(slurm, tmp_path, "--gpus-per-node=1", "slurm/imagenet100_tida.sh", env=stand_in(tmp_path, script))
+    wait_until((tmp_path / "ready").exists)
+    slurm("scancel", job)
+    assert ending(slurm, job) == ("CANCELLED", 0) and (tmp_path / "saved").exists()
+
+
+def test_the_array_gives_each_seed_its_folder(slurm, tmp_path):
+    job = submit(
+        slurm, tmp_path, "--array=3,5", "slurm/seeds.sh", "digits_tida", "--data=d", env=stand_in(tmp_path, "")
+    )
+    assert ending(slurm, job) == ("COMPLETED", 0)
+    expected = [f"1|train|digits_tida|--data|d|--run|runs/digits_tida/seed-{seed}|seed={seed}" for seed in (3, 5)]
+    assert sorted((tmp_path / "calls").read_text().splitlines()) == expected
+
+
+def test_packing_imagenet100(tmp_path):
+    wanted = (ROOT / "data/lists/imagenet100_tida.txt").read_text().split()
+    photo_folder(tmp_path / "imagenet", names=["n00000001", *wanted], train=1, test=1, suffix="JPEG")
+    (tmp_path / "imagenet/test").rename(tmp_path / "imagenet/val")
+    photo_folder(tmp_path / "imagenet/test", names=[""], train=2, test=0)  # ImageNet's own has no labels
+    script = ["bash", "slurm/pack_imagenet100.sh"]
+    command(
+        tmp_path / "imagenet", tmp_path / "out", prefix=script, cwd=ROOT, env={"PATH": f"{BIN}:{os.environ['PATH']}"}
+    )
+    manifest = Shards(str(tmp_path / "out")).manifest
+    assert (manifest.classes, manifest.counts) == (wanted, {"train": 100, "test": 100})

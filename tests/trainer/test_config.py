@@ -1,0 +1,73 @@
+import json
+import math
+
+import pytest
+
+from taxoscope import TaxoscopeError
+from taxoscope.trainer import recipes
+from taxoscope.trainer.schedule import learning_rate
+
+
+@pytest.mark.parametrize(("name", "peak"), [("cifar100_tida", 0.5), ("cifar100_trssl", 0.1), ("imagenet100_tida", 0.5)])
+def test_pitfall_2_the_papers_schedule(name, peak):
+    train = recipes.load(name).train
+    rates = [learning_rate(step, train) for step in (0, 5 * 1024, 10 * 1024, 105 * 1024, 204_799)]
+    middle = (peak + 0.001) / 2
+    assert rates == pytest.approx([0.001, middle, peak, middle, 0.001], rel=1e-4)
+    short = recipes.load(name, ["train.steps=41"]).train
+    assert learning_rate(3, short) == peak
+    assert learning_rate(4, short) == pytest.approx(0.001 + (peak - 0.001) * (1 + math.cos(math.pi / 37)) / 2)
+
+
+def test_overrides_are_read_by_the_keys_type():
+    config = recipes.load("digits_tida", ["train.lr=1e-4", "split.known_classes=[007, NO, 1.0]", "tracking.enabled=no"])
+    assert (config.train.lr, config.tracking.enabled) == (1e-4, False)
+    assert config.split.known_classes == ("007", "NO", "1.0")
+    assert recipes.load("digits_tida", ["split.known_classes=3"]).split.known_classes == 3
+    assert recipes.load("digits_tida", ["split.known_classes=1,3"]).split.known_classes == ("1", "3")
+    assert recipes.load("digits_tida", {"train": {"steps": 5}}).train.batch_size == 64
+
+
+def test_a_file_extends_a_recipe_and_a_saved_config_is_a_recipe(tmp_path):
+    (tmp_path / "mine.yaml").write_text("\ufeffextends: cifar100_trssl\r\ntrain:\r\n  lr: 3e-2\r\n")
+    config = recipes.load(tmp_path / "mine.yaml")
+    assert (config.recipe, config.train.lr, config.method.fine, config.model.stem) == ("mine", 0.03, 0, "3x3")
+    (tmp_path / "config.json").write_text(json.dumps(config.model_dump(mode="json")))
+    assert recipes.load(tmp_path / "config.json") == config
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("train.stepz=3", "Unknown key train.stepz. Did you mean train.steps?"),
+        ("trian.steps=3", "Unknown key trian.steps. Did you mean train.steps?"),
+        ("batch_size=3", "Did you mean train.batch_size?"),
+        ("train.steps=0", "train.steps=0 is not allowed. It should be greater than 0"),
+        ("train.lr=nan", "train.lr=nan is not allowed"),
+        ("train.zero_stage=3", "train.zero_stage=3 is not allowed"),
+        ("split.known_classes=0", "split.known_classes=0 is not allowed"),
+        ("train.precision=fp16", "'auto', 'bf16' or 'fp32'"),
+        ("train=3", "train is a section"),
+        ("steps", "Write KEY=VALUE"),
+        ("train.gradient_accumulation_steps=2", "accumulation would change the losses"),  # pitfall 19
+    ],
+)
+def test_a_wrong_setting_is_named(override, message):
+    with pytest.raises(TaxoscopeError) as caught:
+        recipes.load("digits_tida", [override])
+    assert message in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("extends: mine.yaml", "extends itself"),
+        ("a: [", "not valid YAML"),
+        ("", "no settings"),
+        ("a: &x 1\nb: *x", "alias"),
+    ],
+)
+def test_a_wrong_file_is_named(tmp_path, text, message):
+    (tmp_path / "mine.yaml").write_text(text)
+    with pytest.raises(TaxoscopeError, match=f"mine.yaml.*{message}"):
+        recipes.load(tmp_path / "mine.yaml")

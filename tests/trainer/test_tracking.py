@@ -1,0 +1,115 @@
+import json
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import uuid
+from contextlib import contextmanager
+
+import pytest
+import requests
+from helpers import BIN, command, losses, reached, start, train_arguments, wait_until
+
+
+def client(uri):
+    from mlflow import MlflowClient
+
+    return MlflowClient(uri)
+
+
+def mirrored_runs(uri):
+    store = client(uri)
+    return store.search_runs([store.get_experiment_by_name("taxoscope").experiment_id])
+
+
+def history(uri, run, name):
+    return sorted((point.step, point.value) for point in client(uri).get_metric_history(run.info.run_id, name))
+
+
+def another(run, copy):
+    shutil.copytree(run, copy, ignore=shutil.ignore_patterns("checkpoints", "results.json"))
+    record = json.loads((copy / "run.json").read_text())
+    (copy / "run.json").write_text(json.dumps(record | {"id": uuid.uuid4().hex}))
+    return copy
+
+
+@contextmanager
+def mlflow_server(folder, port):
+    arguments = ["server", "--host", "127.0.0.1", "--port", str(port), "--workers", "1"]
+    environment = os.environ | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+    server = subprocess.Popen([BIN / "mlflow", *arguments], cwd=folder, env=environment, start_new_session=True)
+
+    def answers():
+        try:
+            return requests.get(f"http://127.0.0.1:{port}/health", timeout=5).ok
+        except requests.RequestException:
+            return False
+
+    try:
+        wait_until(answers, pause=0.5)
+        yield
+    finally:
+        os.killpg(server.pid, signal.SIGKILL)
+        server.wait()
+
+
+def test_pitfalls_31_33_one_run_across_a_signal_and_another_rank_count(digits, tmp_path):
+    run, uri = tmp_path / "run", f"sqlite:///{tmp_path}/mlflow.db"
+    arguments = train_arguments(digits, run, {"tracking.enabled": True, "train.steps": 80, "method.sweep_every": 0})
+    process = start(*arguments)
+    reached(run, 3, process)
+    os.killpg(process.pid, signal.SIGTERM)  # the whole job, mirror included
+    output = process.communicate()[0]
+    assert process.returncode == 75, output
+    assert [found.info.status for found in mirrored_runs(uri)] == ["KILLED"]
+    shutil.rmtree(run / "checkpoints")  # so that steps which MLflow already has are done again
+
+    (tmp_path / "elsewhere").mkdir()
+    command(*arguments, "--nproc", 2, env={"SLURM_JOB_ID": "41"}, cwd=tmp_path / "elsewhere")
+    command("sync", run)
+    (found,) = mirrored_runs(uri)
+    assert found.info.status == "FINISHED"
+    steps, values = zip(*history(uri, found, "loss"), strict=True)
+    assert steps == tuple(range(1, 81)) and values[:3] + values[-5:] == pytest.approx(
+        [losses(run)[step] for step in (1, 2, 3, 76, 77, 78, 79, 80)], rel=1e-3
+    )
+    results = json.loads((run / "results.json").read_text())
+    assert found.data.metrics["all"] == results["all"] and found.data.params["split_hash"] == results["split_hash"]
+    assert {"loss_alignment_fine", "prototypes_used", "images_per_second", "memory_gb"} < found.data.metrics.keys()
+    assert [found.data.tags[name] for name in ("ranks", "launches", "job_id")] == ["2", "2", "41"]
+    pictures = {file.path for file in client(uri).list_artifacts(found.info.run_id) if file.path.endswith(".png")}
+    assert pictures == {"confusion.png", "superclasses.png", "affinity_coarse.png", "affinity_fine.png"}
+    assert not list((tmp_path / "elsewhere").iterdir())
+
+
+def test_a_server_that_hangs_stops_nothing_and_sync_catches_up(digits, one_rank, tmp_path, monkeypatch):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    run = tmp_path / "run"
+    with socket.create_server(("127.0.0.1", 0)) as silent:  # accepts, and never answers
+        port = silent.getsockname()[1]
+        settings = {"tracking.enabled": True, "tracking.uri": f"http://ann:secret@127.0.0.1:{port}"}
+        done = command(*train_arguments(digits, run, settings), env={"MLFLOW_HTTP_REQUEST_TIMEOUT": "2"})
+    assert losses(run) == losses(one_rank)
+    assert f"taxoscope sync {run}" in done.stderr
+    assert "secret" not in done.stderr + (run / "config.json").read_text()
+    assert "is behind" in command("sync", run, status=1).stderr
+    with mlflow_server(tmp_path, port):
+        command("sync", run)
+        command("sync", run)
+        (found,) = mirrored_runs(uri := f"http://127.0.0.1:{port}")
+        assert history(uri, found, "loss") == list(losses(run).items()) and found.info.status == "FINISHED"
+
+
+def test_pitfall_34_eight_jobs_share_a_store_whose_creation_was_killed(one_rank, tmp_path):
+    runs = [another(one_rank, tmp_path / f"run{number}") for number in range(8)]
+    killed = start("sync", runs[0])
+    wait_until(lambda: any(path.stat().st_size for path in tmp_path.glob(".mlflow.db.*/mlflow.db")))
+    os.killpg(killed.pid, signal.SIGKILL)
+    killed.communicate()
+    for process in [start("sync", run) for run in runs]:
+        output = process.communicate()[0]
+        assert process.returncode == 0, output
+    uri = f"sqlite:///{tmp_path}/mlflow.db"
+    assert sorted(experiment.name for experiment in client(uri).search_experiments()) == ["Default", "taxoscope"]
+    assert sorted(found.info.run_name for found in mirrored_runs(uri)) == [run.name for run in runs]
