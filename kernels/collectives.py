@@ -20,14 +20,14 @@ class Ranks:
     count: int = 1
 
     def sum(self, x: Tensor) -> Tensor:
-        return x if self.count == 1 else _Sum.apply(x)  # type: ignore[no-any-return]
+        return x if self.count == 1 else _Sum.apply(x)
 
     def mean(self, x: Tensor) -> Tensor:
         return x if self.count == 1 else self.sum(x) / self.count
 
     def gather(self, x: Tensor, total: int) -> Tensor:
         """All ranks' rows in rank order. The first `total % count` ranks bring one row more than the rest."""
-        return x if self.count == 1 else _Gather.apply(x, total, self)  # type: ignore[no-any-return]
+        return x if self.count == 1 else _Gather.apply(x, total, self)
 
 
 class _Sum(torch.autograd.Function):

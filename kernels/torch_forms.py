@@ -32,18 +32,14 @@ def affinity(features: Tensor, prototypes: Tensor, sizes: Sequence[int], aligned
     return torch.cat(columns, dim=1)
 
 
-def sinkhorn(
-    scores: Tensor, log_prior: Tensor, sizes: Sequence[int], epsilon: float, iterations: int
-) -> Tensor:
+def sinkhorn(scores: Tensor, log_prior: Tensor, sizes: Sequence[int], epsilon: float, iterations: int) -> Tensor:
     """Assign (views, rows, sum(sizes)) scores to prototypes, each view and level on its own.
 
     Every row of a level sums to 1, and the columns' totals approach the prior, (views, sum(sizes)),
     which need not be normalised. Working with logarithms keeps any finite scores finite.
     """
     assigned = []
-    for level, prior in zip(
-        scores.detach().split(list(sizes), -1), log_prior.split(list(sizes), -1), strict=True
-    ):
+    for level, prior in zip(scores.detach().split(list(sizes), -1), log_prior.split(list(sizes), -1), strict=True):
         plan = _wide(level) / epsilon
         for _ in range(iterations):
             plan = plan.log_softmax(dim=1).add_(prior[:, None]).log_softmax(dim=2)

@@ -24,6 +24,7 @@ from ..storage import replacing, write_json
 from . import checkpoints
 from .engine import Engine
 from .evaluation import make_loader
+from .graphs import record_passes
 from .group import Group
 from .hardware import use_bfloat16
 from .health import Health
@@ -50,7 +51,7 @@ def make_method(job: Job, group: Group, operators: Operators) -> Method:
     assert config.classes
     torch.manual_seed(config.seed)
     backbone = build_backbone(config.model)
-    backbone.bfloat16 = use_bfloat16(config.train.precision, group.device)
+    backbone.mixed_precision = use_bfloat16(config.train.precision, group.device)
     train = config.train
     context = Context(
         config.classes, job.split.pools, config.seed, train.steps, train.batch_size, group.ranks, operators
@@ -62,11 +63,12 @@ def make_loop(job: Job, group: Group, method: Method, start: int) -> Loop:
     """Everything a step needs, in the state after step `start`."""
     config = job.config
     assert config.classes
-    momenta = {}
+    momenta: dict[str, torch.Tensor] = {}
     if start:
         _, weights, momenta = checkpoints.load(job.run.checkpoints, start)
         method.load_state_dict(weights)
     engine = Engine(method, config.train, momenta)
+    record_passes(method, group.device)
     saver = Saver(job.run, method, engine, group, config.checkpoint.keep)
     settled = round(max(config.train.warmup, 0.25) * config.train.steps)
     health = Health(method.term_names, config.classes, group.ranks, min(settled, 5000))
@@ -94,7 +96,7 @@ def _record_launch(loop: Loop, operators: Operators, start: int) -> None:
         "from_step": start,
         "ranks": loop.group.ranks.count,
         "device": torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu",
-        "precision": "bf16" if loop.method.final.backbone.bfloat16 else "fp32",
+        "precision": "bf16" if loop.method.final.backbone.mixed_precision else "fp32",
         "zero_stage": job.config.train.zero_stage,
         "kernels": operators.name,
         "code_version": code_version(),
@@ -103,6 +105,7 @@ def _record_launch(loop: Loop, operators: Operators, start: int) -> None:
     record["launches"].append(launch)
     record |= {
         "data": job.shards.location,
+        "data_hash": job.shards.manifest.index.sha256[:16],
         "split": job.split.record(),
         "model": _description(loop).model_dump(),
     }
@@ -150,8 +153,6 @@ def train(job: Job, group: Group, told_to_stop: Callable[[], bool]) -> None:
                 _finish(loop)
             except Stopped as error:
                 stopped = error
-    group.control.exchange(
-        None
-    )  # launchers kill the rest when one rank ends, so none leaves before the first
+    group.control.exchange(None)  # launchers kill the rest when one rank ends, so none leaves before the first
     if stopped:
         raise stopped
