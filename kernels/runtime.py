@@ -56,7 +56,8 @@ class Library:
 @cache
 def library(device: torch.device) -> Library:
     major, minor = torch.cuda.get_device_capability(device)
-    return Library(ctypes.CDLL("libcuda.so.1"), device.index, cubin(f"sm_{major}{minor}"))
+    code = cubin(f"sm_{major}{minor}")
+    return Library(ctypes.CDLL("libcuda.so.1"), device.index, code)
 
 
 def launch(name: str, device: torch.device, blocks: int, fields: Sequence[Field]) -> None:

@@ -1,7 +1,7 @@
 """The one training loop. It does not know which method it runs."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
@@ -52,11 +52,18 @@ class Loop:
 
     def run(self, start: int, told_to_stop: Callable[[], bool]) -> None:
         """Do the steps after `start`, and leave the last one saved."""
+        with progress("Training", self.job.config.train.steps, start) as show:
+            for step, note in self.steps(start, told_to_stop):
+                show(step, note)
+        self.saver.wait()
+
+    def steps(self, start: int, told_to_stop: Callable[[], bool]) -> Iterator[tuple[int, str]]:
+        """Yield each step's number when it is done, with a note for the progress bar."""
         config, method = self.job.config, self.method
         total, images = config.train.steps, sum(stream.size for stream in method.streams.values())
         batches = self.loader.batches(method.streams, range(start, total))
         watch, saved_at, note = Stopwatch(), time.monotonic(), ""
-        with closing(batches), progress("Training", total, start) as show:
+        with closing(batches):
             for step in range(start + 1, total + 1):
                 asked = time.perf_counter()
                 batch = next(batches)
@@ -88,8 +95,7 @@ class Loop:
                 if stop and not last:
                     self.saver.wait()
                     raise Stopped(f"Stopped after saving step {step:,} of {total:,}. The same command resumes.")
-                show(step, note)
-        self.saver.wait()
+                yield step, note
 
     def _seed(self, step: int) -> None:
         """For backbones that drop paths at random. Nothing else in a step uses torch's generators."""

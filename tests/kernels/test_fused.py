@@ -43,20 +43,25 @@ def test_wrong_shapes_are_refused_and_no_rows_are_fine(fused_device):
     assert fused.affinity(x[None, :0], x, [3], True).shape == (0, 3)
 
 
-def test_the_order_of_threads_changes_no_bit(emulate):
-    driver, results = emulate(), []
+def same_in_either_order_of_threads(driver):
+    results = []
     for backwards in (1, 0):
         driver.run_backwards(backwards)
         results.append(operators._exercise(operators.fused(), CPU, [3, 1030]))
-    assert all(map(torch.equal, *results))
+    return all(map(torch.equal, *results))
+
+
+def test_the_order_of_threads_changes_no_bit(emulate):
+    assert same_in_either_order_of_threads(emulate())
 
 
 def test_kernels_that_check_out_are_used(fused_device):
     assert operators.checked(fused_device).name == "fused"
 
 
-def test_a_kernel_that_lacks_a_barrier_is_caught_and_replaced(emulate, build_driver, capsys):
-    emulate(build_driver("racy", source=compiler.source().replace("__syncthreads();  // an earlier", "//")))
+def test_a_missing_barrier_shows_in_the_emulator_and_its_kernel_is_replaced(emulate, build_driver, capsys):
+    racy = compiler.source().replace("depth);\n      __syncthreads();", "depth);")
+    assert not same_in_either_order_of_threads(emulate(build_driver("racy", source=racy)))
     chosen = operators.checked(CPU)
     assert chosen.name == "torch" and "disagree" in chosen.reason and "disagree" in capsys.readouterr().err
 

@@ -1,0 +1,38 @@
+"""Views a second on one core, batched and through PIL: three weak and one strong, as in a CIFAR step."""
+
+import numpy as np
+import torch
+from PIL import Image
+
+from taxoscope.data.augment.views import Views
+from taxoscope.data.chance import Dice
+from taxoscope.data.pixels import Squares
+from taxoscope.trainer import recipes
+
+from .eager import four_views
+from .measuring import race, ratio, report
+
+BATCH = 256
+
+
+def main() -> None:
+    torch.set_num_threads(1)
+    pixels = torch.randint(0, 256, (BATCH, 32, 32, 3), dtype=torch.uint8)
+    views = Views(recipes.load("cifar100_tida").augment, 32)
+    squares = Squares(pixels.permute(0, 3, 1, 2), np.ones(BATCH))
+
+    def batched() -> None:
+        dice = [Dice.at(np.arange(BATCH), view) for view in range(4)]
+        views.draw(squares, ("weak",), dice[:1])
+        views.draw(squares, ("weak", "weak", "strong"), dice[1:])
+
+    def pil() -> None:
+        torch.stack([four_views(*[Image.fromarray(image)] * 2) for image in pixels.numpy()])
+
+    times = race({"batched": batched, "pil": pil}, rounds=9)
+    rates = {f"{name}_views_per_second": 4 * BATCH / time["median"] for name, time in times.items()}
+    report({"seconds": times, **rates, "speed_up": ratio(times, "pil", "batched")})
+
+
+if __name__ == "__main__":
+    main()

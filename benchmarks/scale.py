@@ -1,0 +1,76 @@
+"""Counts the collectives of one step on two ranks, and projects from them to more GPUs.
+
+torchrun --nproc-per-node 2 -m benchmarks.scale RECIPE ZERO_STAGE
+"""
+
+import sys
+from collections import Counter
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from taxoscope.processes import leave
+from taxoscope.trainer import recipes
+
+from .measuring import report
+from .setups import real_loop
+
+BATCH = 4
+GPUS = (8, 16, 32, 64, 128, 256)
+# Assumptions, none of them measured here.
+STEP_SECONDS = {"cifar100_tida": 0.025, "imagenet100_tida": 0.4}  # one GPU, the recipe's batch
+LAUNCH_SECONDS = {"cifar100_tida": 0.008, "imagenet100_tida": 0.06}  # the shortest step, whatever the batch
+BYTES_PER_SECOND = {"one node": 200e9, "several": 40e9}
+HOP_SECONDS = 20e-6  # for each of log2(GPUs) hops
+
+
+class Counting(TorchDispatchMode):
+    """Sees every collective, DeepSpeed's included, with the size of the whole result."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.calls: Counter[str] = Counter()
+        self.bytes: Counter[str] = Counter()
+
+    def __torch_dispatch__(self, operator: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
+        if operator.namespace == "c10d":
+            tensors = [leaf for leaf in tree_leaves(arguments[0]) if isinstance(leaf, torch.Tensor)]
+            name = "all_reduce" if "allreduce" in operator.name() else "all_gather"
+            assert "allreduce" in operator.name() or "allgather" in operator.name(), operator
+            self.calls[name] += 1
+            self.bytes[name] += sum(tensor.nbytes for tensor in tensors)
+        return operator(*arguments, **(keywords or {}))
+
+
+def efficiency(recipe: str, counted: Counting, feature_bytes: int, gpus: int, grown: bool) -> float:
+    """Ring collectives that overlap nothing. With `grown`, every GPU keeps the recipe's whole batch."""
+    batch = recipes.load(recipe).train.batch_size * (gpus if grown else 1)
+    moved = 2 * counted.bytes["all_reduce"] + counted.bytes["all_gather"] + feature_bytes * (batch - BATCH)
+    talking = moved * (gpus - 1) / gpus / BYTES_PER_SECOND["one node" if gpus <= 8 else "several"]
+    talking += counted.calls.total() * HOP_SECONDS * (gpus.bit_length() - 1)
+    ideal = STEP_SECONDS[recipe] / (1 if grown else gpus)
+    return ideal / (max(ideal, LAUNCH_SECONDS[recipe]) + talking)
+
+
+def main(recipe: str, stage: str) -> None:
+    # What is sent depends on neither the images' size nor, but for the features, the batch.
+    with real_loop(recipe, {"train.batch_size": BATCH, "model.image_size": 64, "train.zero_stage": stage}) as loop:
+        steps = loop.steps(0, told_to_stop=lambda: False)
+        next(steps)
+        with Counting() as counted:
+            next(steps)
+        feature_bytes = 3 * 3 * loop.method.final.backbone.width * 4  # views, levels and float32, for one position
+        if loop.group.first:
+            projected = {
+                name: {gpus: round(100 * efficiency(recipe, counted, feature_bytes, gpus, grown)) for gpus in GPUS}
+                for name, grown in (("projected_same_batch", False), ("projected_grown_batch", True))
+            }
+            report({"calls": counted.calls, "bytes": counted.bytes, "feature_bytes": feature_bytes, **projected})
+        loop.group.control.exchange(None)
+    leave(0)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

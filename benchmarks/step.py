@@ -1,0 +1,86 @@
+"""A whole TIDA step against the bare backbone's seven passes, with its optimiser and average.
+
+python -m benchmarks.step RECIPE BATCH [memory | memory-whole | memory-bare]
+"""
+
+import copy
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from taxoscope.methods.backbones import build_backbone
+from taxoscope.trainer import recipes
+from taxoscope.trainer.config import Config
+from taxoscope.trainer.hardware import has_bfloat16
+
+from .measuring import DEVICE, ON_GPU, apart, peak_gb, race, ratio, report
+
+
+def bare_stepper(config: Config) -> Callable[[], None]:
+    """At its best: channels-last weights and inputs, the faster precision, a fused update, resident data."""
+    network = build_backbone(config.model).network.to(DEVICE, memory_format=torch.channels_last)
+    live = [tensor for tensor in network.state_dict().values() if tensor.is_floating_point()]
+    averaged = copy.deepcopy(live)
+    sgd = torch.optim.SGD(network.parameters(), lr=0.001, momentum=0.9, weight_decay=1e-4, fused=True)
+    images = torch.randn(config.train.batch_size, 3, *[config.model.image_size] * 2, device=DEVICE)
+    images = images.contiguous(memory_format=torch.channels_last)
+    bfloat16 = has_bfloat16(DEVICE)
+
+    def passes(count: int) -> torch.Tensor:
+        with torch.autocast(DEVICE.type, torch.bfloat16, enabled=bfloat16):
+            return torch.cat([network(images) for _ in range(count)]).float()
+
+    def step() -> None:
+        with torch.no_grad():
+            passes(3)
+        sgd.zero_grad()
+        passes(4).square().mean().backward()
+        sgd.step()
+        torch._foreach_lerp_(averaged, live, 0.001)
+
+    return step
+
+
+def measure(recipe: str, batch: int, memory_only: bool) -> dict[str, Any]:
+    from taxoscope.data import pixels
+
+    from . import eager
+    from .setups import real_loop
+
+    if recipe == "imagenet100_tida":
+        pixels.RESIDENT_BYTES = 0  # the real set does not fit, so the stand-in must be decoded at every step too
+    calls = 1 if not ON_GPU else 20
+    with real_loop(recipe, {"train.batch_size": batch, "log.every": calls}) as loop:
+        steps = loop.steps(0, told_to_stop=lambda: False)
+        if memory_only:
+            next(steps), next(steps)
+            return {"peak_gb": peak_gb()}
+        works = {"whole": lambda: next(steps), "bare": bare_stepper(loop.job.config)}
+        if recipe == "cifar100_tida":
+            works["eager"] = eager.stepper(loop.job, DEVICE, workers=4 if ON_GPU else 0)
+        times = race(works, rounds=3 if ON_GPU else 5, calls=calls, lead=8 * ON_GPU)
+        lines = loop.job.run.lines()[0][1:]
+        return {
+            "seconds": times,
+            "whole_over_bare": ratio(times, "whole", "bare"),
+            "eager_over_whole": ratio(times, "eager", "whole") if "eager" in times else None,
+            "data_wait_share": sum(line["data_wait_seconds"] for line in lines) / len(lines) / times["whole"]["median"],
+            "precision": "bf16" if loop.method.final.backbone.mixed_precision else "fp32",
+        }
+
+
+def main(recipe: str, batch: str, mode: str = "time") -> Any:
+    if mode == "memory":
+        peaks = {f"{part}_gb": apart("step", recipe, batch, f"memory-{part}")["peak_gb"] for part in ("whole", "bare")}
+        return peaks | {"extra_gb": peaks["whole_gb"] - peaks["bare_gb"]}
+    if mode == "memory-bare":
+        step = bare_stepper(recipes.load(recipe, {"train.batch_size": batch}))
+        step(), step()
+        return {"peak_gb": peak_gb()}
+    return measure(recipe, int(batch), mode == "memory-whole")
+
+
+if __name__ == "__main__":
+    report(main(*sys.argv[1:]))

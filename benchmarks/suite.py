@@ -1,0 +1,40 @@
+"""Which benchmarks run on which device, and at what sizes."""
+
+import subprocess
+import sys
+from typing import Any
+
+from .measuring import ON_GPU, apart
+
+_CPU = {
+    "cifar_step": "step cifar100_tida 32",
+    "cifar_step_memory": "step cifar100_tida 32 memory",
+    "imagenet_step": "step imagenet100_tida 8",
+    "augmentation": "augmentation",
+    "heads": "heads 100 256 compiled",
+    "large_heads": "heads 10000 1024",
+    "large_heads_memory": "heads 10000 1024 memory",
+    "saving": "saving",
+}
+# The most telling first, since `make gpu-check` stops when its time is up.
+_GPU = {
+    "cifar_step": "step cifar100_tida 256",
+    "imagenet_step": "step imagenet100_tida 64",
+    "large_heads_bandwidth": "heads 10000 4096 bandwidth",
+    "heads": "heads 100 256 compiled",
+    "large_heads_memory": "heads 10000 4096 memory",
+    "large_heads": "heads 10000 4096",
+    "saving": "saving",
+}
+SUITE = _GPU if ON_GPU else _CPU
+
+
+def run(name: str, timeout: float | None = None) -> dict[str, Any]:
+    print(f"Benchmark {name}", file=sys.stderr, flush=True)
+    try:
+        figures = apart(*SUITE[name].split(), timeout=timeout)
+    except subprocess.TimeoutExpired:
+        figures = {"not_run": "out of time"}
+    except subprocess.CalledProcessError as error:
+        figures = {"failed": f"exit status {error.returncode}"}
+    return {"command": f"python -m benchmarks.{SUITE[name]}", **figures}
