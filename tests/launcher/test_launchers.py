@@ -18,7 +18,7 @@ def free_port():
 def test_a_launcher_gives_the_losses_of_nproc(digits, two_ranks, tmp_path, launcher):
     address = f"--master_addr 127.0.0.1 --master_port {free_port()}"
     words = {
-        "torchrun": f"--nproc-per-node 2 {address} -m",
+        "torchrun": f"--nproc-per-node 2 {address} -m --",  # or torchrun takes --run for its own --run-path
         "deepspeed": f"--num_gpus 2 {address} --module",
         # On a machine with no GPU, --multi_gpu is what makes Accelerate start several processes.
         "accelerate": f"launch --multi_gpu --num_processes 2 --main_process_port {free_port()} -m",
