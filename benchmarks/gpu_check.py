@@ -27,7 +27,7 @@ def gpu_tests() -> dict[str, Any]:
         command, env=os.environ | {"TAXOSCOPE_TEST_GPU": "1"}, capture_output=True, text=True, timeout=180
     )
     print(done.stdout, done.stderr)
-    return {"failed" if done.returncode else "passed": done.stdout.splitlines()[-1]}
+    return {"failed" if done.returncode else "passed": (done.stdout or done.stderr).splitlines()[-1]}
 
 
 def short_run() -> dict[str, Any]:
@@ -47,8 +47,8 @@ def main(out: Path) -> int:
     for name, check in (("tests", gpu_tests), ("training", short_run)):
         try:
             figures[name] = check()
-        except (taxoscope.TaxoscopeError, subprocess.TimeoutExpired) as error:
-            figures[name] = {"failed": str(error)}
+        except Exception as error:  # the other checks are still worth the machine's time
+            figures[name] = {"failed": repr(error)}
         write_json(out / "gpu-check.json", figures)
     for name in SUITE:
         figures[name] = run(name, deadline - time.monotonic()) if ON_GPU else {"not_run": "no GPU"}

@@ -37,10 +37,14 @@ class Unreadable(Exception):
 
 
 @cache
-def _prepare_pillow() -> None:
+def _add_heif() -> None:
     import pillow_heif
 
     pillow_heif.register_heif_opener()
+
+
+@cache
+def _prepare_pillow() -> None:
     Image.init()
     Image.MAX_IMAGE_PIXELS = MAX_PIXELS // 2  # Pillow refuses at twice its limit, from the header alone
     warnings.simplefilter("ignore", Image.DecompressionBombWarning)
@@ -64,8 +68,10 @@ def standardise(raw: bytes, max_side: int | None) -> tuple[bytes, str, int]:
     turned upright, laid on white, reduced to its first frame and encoded again.
     """
     _prepare_pillow()
+    if raw[4:8] == b"ftyp":
+        _add_heif()
     try:
-        image: Image.Image = Image.open(io.BytesIO(raw), formats=_FORMATS)
+        image: Image.Image = Image.open(io.BytesIO(raw), formats=[name for name in _FORMATS if name in Image.OPEN])
         kind = image.format
         limit = max_side or max(image.size)
         plain = (

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..console import say, warn
 from ..errors import TaxoscopeError, some
-from ..storage import locked, write_json
+from ..storage import locked, without_secrets, write_json
 from . import manifest
 from .chance import hashes, key
 from .datasets import read_dataset
@@ -23,6 +23,8 @@ from .writing import write_shards
 def _read(source: str, scratch: BinaryIO) -> Source:
     if source.startswith("dataset:"):
         return read_dataset(source.removeprefix("dataset:").casefold(), scratch)
+    if "://" in source:
+        raise TaxoscopeError(f"pack reads local files only. Download {without_secrets(source)} first.")
     if Path(source).is_dir() and (found := read_folder(Path(source))).items:
         return found
     if (tars := find_tars(source)) and (found := read_tars(tars, scratch)).items:

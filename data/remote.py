@@ -14,7 +14,7 @@ from urllib.parse import urlsplit
 import requests
 
 from ..console import warn
-from ..errors import Failed, TaxoscopeError
+from ..errors import Failed, TaxoscopeError, Unreachable
 from ..storage import locked, without_secrets
 from .manifest import StoredFile
 
@@ -135,7 +135,7 @@ class Remote:
         try:
             return self._retrying(lambda: b"".join(self._chunks(name)), PAUSES[:OPENING_TRIES])
         except _Transient as error:
-            raise self._refused(name, error) from None
+            raise Unreachable(f"Cannot fetch {self.location}/{name}: {error}. Check the URL and the server.") from None
 
     def open(self, file: StoredFile) -> BinaryIO:
         wrong: list[str] = []

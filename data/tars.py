@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 import webdataset
+from braceexpand import braceexpand
 from webdataset.tariterators import group_by_keys, tar_file_expander
 
 from ..console import progress
@@ -24,7 +25,10 @@ def find_tars(pattern: str) -> list[Path]:
     if Path(pattern).exists():
         paths = sorted(Path(pattern).rglob("*")) if Path(pattern).is_dir() else [Path(pattern)]
     else:
-        names = webdataset.shardlists.expand_urls(pattern)
+        try:
+            names = braceexpand(pattern)
+        except ValueError:
+            raise TaxoscopeError(f"{pattern} has a brace without its partner. Write x-{{00..09}}.tar.") from None
         paths = [Path(path) for name in names for path in sorted(glob.glob(name)) or [name]]
     return [path for path in paths if _TAR.fullmatch(path.name)]
 

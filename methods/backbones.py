@@ -29,17 +29,20 @@ class Architecture(BaseModel):
     std: tuple[float, float, float]
 
 
-def _small_cnn() -> nn.Module:
+def _small_cnn(image_size: int) -> nn.Module:
     """For tiny images. Group normalisation keeps every image independent of its batch."""
     layers: list[nn.Module] = []
     for inputs, outputs, stride in ((3, 32, 1), (32, 64, 2), (64, 64, 1)):
         layers += [nn.Conv2d(inputs, outputs, 3, stride, 1, bias=False), nn.GroupNorm(8, outputs), nn.ReLU()]
-    return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(4), nn.Flatten(), nn.Linear(64 * 16, 128))
+    side = -(-image_size // 2)
+    window = -(-side // 4)  # adaptive pooling has no deterministic gradient on a GPU
+    pool = nn.AvgPool2d(window) if window > 1 else nn.Identity()
+    return nn.Sequential(*layers, pool, nn.Flatten(), nn.Linear(64 * (side // window) ** 2, 128))
 
 
 def _network(architecture: Architecture, weights: dict[str, Any] | None) -> nn.Module:
     if architecture.name == SMALL_CNN:
-        return _small_cnn()
+        return _small_cnn(architecture.image_size)
     options = {**architecture.options, "num_classes": 0}
     if getattr(timm.models.get_pretrained_cfg(architecture.name), "fixed_input_size", False):
         options["img_size"] = architecture.image_size  # timm resamples position embeddings, with antialiasing
@@ -85,7 +88,14 @@ class Backbone(nn.Module):
         """The features of all `batches`. Batch normalisation sees each alone; without it, one pass is faster."""
         if not self.batch_norm:
             batches = [torch.cat(batches)]
-        return self.replay(batches) if self.replay else torch.cat([self(batch) for batch in batches])
+        try:
+            return self.replay(batches) if self.replay else torch.cat([self(batch) for batch in batches])
+        except ValueError as error:
+            if "more than 1 value per channel" not in str(error):
+                raise
+            raise TaxoscopeError(
+                "Batch normalisation needs two images on each rank at this image size. Raise train.batch_size."
+            ) from None
 
 
 def build_backbone(settings: ModelSettings) -> Backbone:

@@ -53,7 +53,7 @@ class TidaSettings(Section):
     sinkhorn_iterations: PositiveInt = 3
     """Rounds of scaling the prototypes' totals and then the images'."""
     prior: Literal["depleted", "uniform"] = "depleted"
-    """`depleted` expects fewer unlabelled images of a class the more of it is labelled."""
+    """`depleted` expects fewer unlabelled images of the known classes. Partly labelled data is always `uniform`."""
     imbalance: Annotated[float, Field(ge=1)] = 1.0
     """The expected ratio of the largest class to the smallest."""
     ema_decay: Share = 0.999

@@ -32,7 +32,7 @@ count_crash() {
 train() {
   local ranks=${RANKS_PER_NODE:-${SLURM_GPUS_ON_NODE:-1}} warned='' step status
   ((ranks > 0)) || ranks=1
-  local cpus=$((${SLURM_CPUS_PER_TASK:-$SLURM_CPUS_ON_NODE} / ranks)) crowd=()
+  local cpus=$((SLURM_CPUS_ON_NODE / ranks)) crowd=()
   ((cpus > 0)) || { cpus=1; crowd=(--overcommit); }
 
   # Slurm warns only this shell. srun passes the signal on, and the ranks save and exit 75.

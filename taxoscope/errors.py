@@ -15,6 +15,14 @@ class Failed(TaxoscopeError):
     status = 1
 
 
+class Diverged(Failed):
+    """A loss or a gradient is not finite. Every rank raises this at the same step."""
+
+
+class Unreachable(TaxoscopeError):
+    """A server does not answer: a wrong address if it never has, and otherwise a failure."""
+
+
 class Stopped(TaxoscopeError):
     """Training saved and stopped on a signal. The same call resumes it."""
 

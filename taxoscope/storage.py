@@ -89,5 +89,5 @@ def usual_permissions(path: Path) -> Iterator[Path]:
 
 
 def without_secrets(uri: str) -> str:
-    """`uri` less any user name, password and query, so that it can be shown and stored."""
-    return re.sub(r"(?<=://)[^/]*@|\?.*", "", uri) if "://" in uri else uri
+    """`uri`, or text that quotes one, less any user name, password and query, to show or store."""
+    return re.sub(r"(?<=://)(?:[^/:@]*:(?!\d+/)\S*|[^/\s]*)@|\?\S*", "", uri) if "://" in uri else uri

@@ -31,7 +31,11 @@ def cuda_graphs(stages: list[Work]) -> list[Work]:
     graphs = [torch.cuda.CUDAGraph() for _ in stages]
     for graph, stage in zip(graphs, stages, strict=True):
         # "thread_local", because the loader's thread goes on using the device meanwhile.
-        with torch.cuda.graph(graph, pool=pool, stream=stream, capture_error_mode="thread_local"):
+        # The outer context puts the stream back after a failed recording, which the inner one does not.
+        with (
+            torch.cuda.stream(stream),
+            torch.cuda.graph(graph, pool=pool, stream=stream, capture_error_mode="thread_local"),
+        ):
             stage()
     return [graph.replay for graph in graphs]
 

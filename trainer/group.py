@@ -76,11 +76,13 @@ class Group:
 def join(store: dist.Store | None) -> Iterator[Group]:
     """Meet at `store`, or else where MASTER_ADDR and MASTER_PORT say."""
     gpus, local = torch.cuda.device_count(), int(os.environ["LOCAL_RANK"])
-    if gpus and local >= gpus and "SLURM_LOCALID" not in os.environ:  # Slurm may show each task only its own
+    bound = gpus == 1 and int(os.environ.get("SLURM_STEP_NUM_TASKS", 1)) > 1  # srun may show each task only its own
+    if gpus and local >= gpus and not bound:
         raise TaxoscopeError(f"There are more ranks than the {gpus} GPUs on this node. Start at most {gpus}.")
     device = torch.device("cuda", local % gpus) if gpus else torch.device("cpu")
     if gpus:
         torch.cuda.set_device(device)
+        os.environ["LOCAL_RANK"] = str(device.index)  # DeepSpeed takes it for the device's number
     tune(device)
     os.environ["OMP_NUM_THREADS"] = str(torch.get_num_threads())  # or Accelerate would choose again
     os.environ.setdefault("MASTER_ADDR", "127.0.0.1")  # unused beside a store, but Accelerate asks for it

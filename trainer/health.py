@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..console import warn
-from ..errors import Failed
+from ..errors import Diverged
 from ..kernels.collectives import Ranks
 from ..methods.method import Outcome
 
@@ -42,7 +42,7 @@ class Health:
         self._terms, self._choices = [], []
         for number, terms in enumerate(history, step - len(history) + 1):
             if bad := [name for name, term in zip(self._names, terms, strict=True) if not math.isfinite(term)]:
-                raise Failed(
+                raise Diverged(
                     f"The loss is not finite at step {number}, in {', '.join(bad)}. The last good checkpoint is "
                     "kept. Resume with train.precision=fp32, or lower train.lr in a new run."
                 )

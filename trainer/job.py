@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from ..data.shards import Shards
 from ..data.split import Split, draw_split
-from ..errors import TaxoscopeError, some
+from ..errors import Failed, TaxoscopeError, Unreachable, some
+from ..methods.settings import TidaSettings
 from .config import Config, may_change
 from .run import Run
 
@@ -46,7 +47,10 @@ def _resolve(config: Config, split: Split) -> Config:
             f"classes={classes} is too few for {known} known classes. Set it to at least {max(2, known)}."
         )
     settings = config.split.model_copy(update={"known_classes": config.split.known_classes or known})
-    return config.model_copy(update={"classes": classes, "split": settings})
+    method = config.method
+    if not split.drawn and isinstance(method, TidaSettings):  # labels that came with the data say nothing of the rest
+        method = method.model_copy(update={"prior": "uniform"})
+    return config.model_copy(update={"classes": classes, "split": settings, "method": method})
 
 
 def prepare(config: Config, data: str, folder: Path, ranks: int) -> Job:
@@ -57,7 +61,10 @@ def prepare(config: Config, data: str, folder: Path, ranks: int) -> Job:
         )
     run = Run(folder)
     run.refuse_foreign()
-    shards = Shards(data)
+    try:
+        shards = Shards(data)
+    except Unreachable as error:
+        raise Failed(str(error)) if run.started else error from None  # a failure is one that Slurm tries again
     split = draw_split(shards, config.split)
     job = Job(_resolve(config, split), shards, split, run)
     job.check_resume()

@@ -13,7 +13,7 @@ import torch.distributed as dist
 from ..console import progress
 from ..data.chance import key
 from ..data.loader import Loader
-from ..errors import Failed, Stopped
+from ..errors import Diverged, Stopped
 from ..methods.method import Method
 from .engine import Engine
 from .evaluation import Evaluation, evaluate
@@ -65,6 +65,8 @@ class Loop:
         watch, saved_at, note = Stopwatch(), time.monotonic(), ""
         with closing(batches):
             for step in range(start + 1, total + 1):
+                if step > 1:  # after the last step's checkpoint, so that a kill during a long sweep loses little
+                    watch.began += self._between_steps(step - 1)
                 asked = time.perf_counter()
                 batch = next(batches)
                 watch.waited += time.perf_counter() - asked
@@ -87,8 +89,6 @@ class Loop:
                         memory = peak_memory_gb(self.group.device)
                         self.log({"step": step, **metrics, "lr": rate, **watch.read(images), "memory_gb": memory})
                         watch, note = Stopwatch(), f"loss {metrics['loss']:.3f}"
-                if not last:
-                    watch.began += self._between_steps(step)
                 if save:
                     self.saver.save(step)
                     saved_at = time.monotonic()
@@ -106,7 +106,7 @@ class Loop:
     def _check(self, step: int) -> dict[str, float]:
         metrics = self.health.check(step)
         if self.engine.skipped_steps:
-            raise Failed(
+            raise Diverged(
                 f"A gradient is not finite at step {step}. The last good checkpoint is kept. "
                 "Resume with train.precision=fp32, or lower train.lr in a new run."
             )
@@ -133,7 +133,7 @@ class Loop:
         self._share_buffers()
         evaluation = evaluate(self.method.final, self.loader, self.job.split, self.group.ranks, step)
         scores = {name: value for name, value in evaluation.results.items() if isinstance(value, float)}
-        self.log({"step": step, **scores, "final": step == self.job.config.train.steps})
+        self.log({"step": step, **scores})
         return evaluation
 
     def log(self, line: dict[str, Any]) -> None:

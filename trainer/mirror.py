@@ -4,7 +4,6 @@ The folder is the truth. Each pass sends what MLflow lacks, so a pass may be rep
 """
 
 import os
-import re
 import select
 import sys
 import tempfile
@@ -108,7 +107,7 @@ class Copy:
                 Metric(name, value, now, line["step"])
                 for line in lines
                 for name, value in line.items()
-                if name not in ("step", "final") and self._is_new(name, line["step"])
+                if name != "step" and self._is_new(name, line["step"])
             ]
             for start in range(0, len(points), _BATCH):
                 self._client.log_batch(self._id, points[start : start + _BATCH])
@@ -135,11 +134,6 @@ class Copy:
             self._client.log_artifact(self._id, str(file))
 
 
-def _reason(error: Exception, uri: str) -> str:
-    text = str(error).replace(uri, without_secrets(uri)).partition("\n")[0]
-    return re.sub(r"(?<=://)[^/\s]*@", "", text)[:200] or type(error).__name__
-
-
 def main(folder: str, parent: str) -> Any:
     """Follow the run until standard input gives a status and closes. Print why, if the last pass fails."""
     die_with(int(parent))
@@ -158,7 +152,7 @@ def main(folder: str, parent: str) -> Any:
                 return copy.mark(sys.stdin.read())
         except Exception as error:  # stores, servers and artifact back ends each have their own
             if last:
-                print(_reason(error, uri))
+                print(without_secrets(str(error).partition("\n")[0])[:200] or type(error).__name__)
                 return 1
             if not warned:
                 warn(f"cannot reach MLflow at {without_secrets(uri)}. Training goes on, and it will be tried again.")

@@ -83,6 +83,6 @@ class Run:
 
     def rewind(self, step: int) -> None:
         """Forget what was logged after the checkpoint of `step`, because it is about to be done again."""
-        kept = [line for line in self.lines()[0] if line["step"] <= step and not line.get("final")]
+        kept = [line for line in self.lines()[0] if line["step"] < step or (line["step"] == step and "loss" in line)]
         with replacing(self.metrics_file) as scratch:
             scratch.write_text("".join(json.dumps(line) + "\n" for line in kept))

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from ..console import say, warn
-from ..errors import Failed
+from ..errors import Failed, Stopped
 from ..processes import stop_signals_held
 from ..storage import without_secrets
 from .config import TrackingSettings
@@ -82,7 +82,9 @@ def mirrored(run: Run, settings: TrackingSettings, enabled: bool = True) -> Iter
     mirror, status = Mirror(run, uri), "FAILED"
     try:
         yield
+    except Stopped:
         status = "KILLED"
+        raise
     finally:
         try:
             mirror.finish(status, FILE_PATIENCE if uri.startswith(SQLITE) else SERVER_PATIENCE)

@@ -14,7 +14,7 @@ import torch
 
 from .. import __version__
 from ..console import say
-from ..errors import Stopped
+from ..errors import Diverged, Stopped
 from ..inference.stored import Description, save_model
 from ..kernels.operators import Operators, choose
 from ..methods.backbones import build_backbone
@@ -52,6 +52,7 @@ def make_method(job: Job, group: Group, operators: Operators) -> Method:
     torch.manual_seed(config.seed)
     backbone = build_backbone(config.model)
     backbone.mixed_precision = use_bfloat16(config.train.precision, group.device)
+    torch.backends.cudnn.allow_tf32 = config.train.precision != "fp32"
     train = config.train
     context = Context(
         config.classes, job.split.pools, config.seed, train.steps, train.batch_size, group.ranks, operators
@@ -134,7 +135,7 @@ def _finish(loop: Loop) -> None:
         write_json(run.results_file, results)  # last, because it marks the run as finished
 
 
-def train(job: Job, group: Group, told_to_stop: Callable[[], bool]) -> None:
+def _launch(job: Job, group: Group, told_to_stop: Callable[[], bool]) -> None:
     with ExitStack() as stack:
 
         def open_run() -> int:
@@ -146,13 +147,16 @@ def train(job: Job, group: Group, told_to_stop: Callable[[], bool]) -> None:
         operators = choose(group.device)
         loop = make_loop(job, group, make_method(job, group, operators), start)
         group.control.on_first(lambda: _record_launch(loop, operators, start))
-        stopped = None
         with mirrored(job.run, job.config.tracking, enabled=group.first):
-            try:
-                loop.run(start, told_to_stop)
-                _finish(loop)
-            except Stopped as error:
-                stopped = error
-    group.control.exchange(None)  # launchers kill the rest when one rank ends, so none leaves before the first
-    if stopped:
-        raise stopped
+            loop.run(start, told_to_stop)
+            _finish(loop)
+
+
+def train(job: Job, group: Group, told_to_stop: Callable[[], bool]) -> None:
+    """Launchers kill the rest when one rank ends, so none leaves while the first is still tidying up."""
+    try:
+        _launch(job, group, told_to_stop)
+    except (Stopped, Diverged):
+        group.control.exchange(None)
+        raise
+    group.control.exchange(None)

@@ -43,8 +43,10 @@ class Tida(Method):
                 "level, so Sinkhorn cannot give each one an image. Expect lower accuracy."
             )
 
-        counts = np.bincount(pools.labels[pools.labelled], minlength=sum(sizes)) * (settings.prior == "depleted")
-        self._images = len(pools.unlabelled) + int(counts.sum())
+        counts = np.zeros(sum(sizes))
+        if settings.prior == "depleted":  # by the mean: a large class has many labels, and many other images too
+            counts[: len(pools.known)] = len(pools.labelled) / len(pools.known)
+        self._images = len(pools.unlabelled) + round(counts.sum())
         self.register_buffer("temperatures", torch.full((len(pools.labels),), settings.temperature))
         self.register_buffer("label_counts", torch.tensor(counts, dtype=torch.float32), persistent=False)
         self.register_buffer("log_prior", self.heads.log_prior(self.label_counts, self._images), persistent=False)

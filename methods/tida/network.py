@@ -31,8 +31,8 @@ class Network(Classifier):
         self.prototypes = nn.Parameter(F.normalize(torch.randn(sum(self.sizes), backbone.width), dim=1))
 
     def embed(self, batches: list[Tensor]) -> Tensor:
-        """(levels, rows of all batches, width), not yet normalised."""
-        features = self.backbone.passes(batches)
+        """(levels, rows of all batches, width). The necks' outputs are not yet normalised."""
+        features = F.normalize(self.backbone.passes(batches))
         return torch.stack([features, *(neck(features) for neck in self.necks.values())])
 
     def forward(self, images: Tensor) -> dict[str, Tensor]:

@@ -189,6 +189,19 @@ def test_unreadable_images_are_all_listed_or_recorded(tmp_path):
     assert list(Shards(str(out)).manifest.skipped) == ["a/cut.jpg", "a/text.png"]
 
 
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        ("x-{0..9.tar", "brace"),
+        ("https://ann:pw@host/x.tar", "Download https://host/x.tar"),
+        ("dataset:x", "Use digits"),
+    ],
+)
+def test_a_wrong_source_is_explained(tmp_path, source, message):
+    with pytest.raises(TaxoscopeError, match=message):
+        taxoscope.pack(source, tmp_path / "out")
+
+
 def test_nothing_is_overwritten(tmp_path):
     kept = picture(tmp_path / "out/mine.png", 0)
     with pytest.raises(TaxoscopeError, match="already exists"):

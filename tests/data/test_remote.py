@@ -9,9 +9,11 @@ import numpy as np
 import pytest
 from helpers import command, losses, train_arguments
 
+import taxoscope
 from taxoscope import TaxoscopeError
 from taxoscope.data import remote
 from taxoscope.data.shards import Shards
+from taxoscope.storage import without_secrets
 
 EVERYTHING = np.arange(1797)
 
@@ -84,6 +86,26 @@ def test_a_wrong_address_is_bad_input(server):
         Shards(server.url + "/nothing")
     with pytest.raises(TaxoscopeError, match="Give a folder"):
         Shards("pipe://touch x")
+
+
+def test_an_outage_is_a_failure_once_the_run_has_started(server, one_rank, tmp_path):
+    for run, status in ((tmp_path / "new", 2), (one_rank, 1)):
+        server.faults = {"manifest.json": ["busy"] * 9}
+        with pytest.raises(TaxoscopeError, match="HTTP 503") as caught:
+            taxoscope.train("digits_tida", server.url, run)
+        assert caught.value.status == status
+
+
+@pytest.mark.parametrize(
+    ("url", "shown"),
+    [
+        ("postgresql://ann:a/b@c?d@host/db", "postgresql://host/db"),
+        ("https://token@host:8/x?signature=1", "https://host:8/x"),
+        ("http://host:8/sets/v@2", "http://host:8/sets/v@2"),
+    ],
+)
+def test_secrets_are_cut_from_urls(url, shown):
+    assert without_secrets(url) == shown
 
 
 def test_the_cache_stays_within_its_bound(server, digits, cache, monkeypatch):

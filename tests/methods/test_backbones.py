@@ -82,3 +82,8 @@ def test_a_dinov2_folder_in_transformers_layout(tmp_path):
 def test_a_wrong_backbone_is_explained(settings, message):
     with pytest.raises(TaxoscopeError, match=message):
         build_backbone(ModelSettings(**settings))
+
+
+def test_one_image_a_rank_is_explained_where_batch_norm_cannot_take_it():
+    with pytest.raises(TaxoscopeError, match="Raise train.batch_size"):
+        build_backbone(ModelSettings(backbone="test_resnet", image_size=32)).passes([torch.rand(1, 3, 32, 32)])

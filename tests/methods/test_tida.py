@@ -50,7 +50,8 @@ def transcription(method, batch):
     prototypes = dict(zip(net.levels, equations.unit(net.prototypes).split(net.sizes), strict=True))
 
     def cosines(image, level):
-        return prototypes[level] @ equations.unit(net.backbone(image[None])[0])
+        z = equations.unit(net.backbone(image[None])[0])
+        return prototypes[level] @ (z if level == "target" else equations.unit(net.necks[level](z)))
 
     def one_hot(row):
         return F.one_hot(row.argmax(), len(row)).double()
@@ -62,7 +63,7 @@ def transcription(method, batch):
             own, first, second = (torch.stack([cosines(image, level) for image in view]) for view in images)
             prior = torch.ones(size).double()
             if level == "target" and settings.prior == "depleted":
-                prior = torch.tensor([4.0, 6, 8, 10, 10, 10])  # ten images a class, less the labelled ones
+                prior = torch.tensor([6.0, 6, 6, 10, 10, 10])  # ten images a class, less a known one's four labels
             swapped = [equations.sinkhorn(second, prior), equations.sinkhorn(first, prior)]
             if level == "target":
                 for row in (row for view in swapped for row in view if row[KNOWN:].max() >= 0.5):
@@ -113,6 +114,8 @@ def transcription(method, batch):
 def test_every_loss_and_its_gradient_match_the_equations(monkeypatch, settings, terms, chunk):
     monkeypatch.setitem(heads.CHUNK_LOGITS, "cpu", chunk)
     method = make(**settings)
+    for level in method.live.necks:  # one image at a time, so without the real MLP's batch normalisation
+        method.live.necks[level] = torch.nn.Linear(128, 128).double()
     batch = batch_for(method)
     got, expected = method(batch).terms, transcription(method, batch)
     assert len(got) == terms
