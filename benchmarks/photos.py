@@ -17,7 +17,7 @@ import taxoscope
 from taxoscope.data.loader import Loader, Stream
 from taxoscope.kernels.collectives import Ranks
 from taxoscope.methods.backbones import Backbone, build_backbone
-from taxoscope.trainer.evaluation import make_loader
+from taxoscope.trainer.inputs import make_loader
 from taxoscope.trainer.job import Job, reopen
 from taxoscope.trainer.schedule import learning_rate
 from taxoscope.trainer.scores import score

@@ -2,16 +2,15 @@
 
 from collections.abc import Generator, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from .augment.views import View, Views
 from .chance import Dice
-from .pixels import Decoded, Pixels, Squares, upload
+from .pixels import Pixels, upload
 from .plan import Plan, share
 from .prefetch import ahead, beside
 from .shards import Shards
@@ -35,7 +34,7 @@ class Rows(NamedTuple):
     total: int
     ids: Tensor
     labels: Tensor  # UNLABELLED where training may not know
-    views: Tensor  # (views, rows, 3, side, side), from 0 to 1
+    views: Tensor  # (views, rows, 3, side, side) from 0 to 1, or what a cache holds for each view
 
 
 Pool = Literal["labelled", "unlabelled"]
@@ -44,6 +43,29 @@ Pool = Literal["labelled", "unlabelled"]
 class Batch(NamedTuple):
     step: int  # counted from 0
     rows: dict[Pool, Rows]
+
+
+class Supply(Protocol):
+    """Makes a method's inputs. `fetch` uses host cores only and runs ahead; `draw` follows in the same order."""
+
+    def fetch(self, ids: Ids, views: tuple[View, ...], dice: list[Dice]) -> Any: ...
+
+    def draw(self, fetched: Any) -> Tensor: ...
+
+
+@dataclass
+class Images:
+    """The usual supply: decoded images, augmented on the device."""
+
+    pixels: Pixels
+    views: Views
+
+    def fetch(self, ids: Ids, views: tuple[View, ...], dice: list[Dice]) -> Any:
+        return self.pixels.decode(ids), views, dice
+
+    def draw(self, fetched: Any) -> Tensor:
+        decoded, views, dice = fetched
+        return self.views.draw(self.pixels.place(decoded), views, dice)
 
 
 @dataclass
@@ -57,55 +79,58 @@ class Loader:
     rank: int
     ranks: int
     workers: int
+    cached: Supply | None = None  # takes the place of the images
 
-    def _positions(self, stream: Stream, step: int) -> NDArray[np.int64]:
-        own = share(stream.size, self.rank, self.ranks)
-        return step * stream.size + np.arange(own.start, own.stop + stream.lookahead) % stream.size
+    def images(self, keep: bool = False) -> Supply:
+        return Images(Pixels(self.shards, self.side, self.device, self.workers, keep), self.views)
 
-    def _draw(self, squares: Squares, views: tuple[View, ...], positions: Ids, purpose: str) -> Tensor:
-        dice = [Dice.at(positions, self.seed, purpose, view) for view in range(len(views))]
-        return self.views.draw(squares, views, dice)
+    def _dice(self, views: tuple[View, ...], positions: Ids, purpose: str) -> list[Dice]:
+        return [Dice.at(positions, self.seed, purpose, view) for view in range(len(views))]
 
     def batches(self, streams: Mapping[Pool, Stream], steps: range) -> Generator[Batch, None, None]:
-        device = self.device
-        pixels = Pixels(self.shards, self.side, device, self.workers, keep=True)
-        plans = {}
+        supply, plans = self.cached or self.images(keep=True), {}
         for pool in streams:
             ids = getattr(self.pools, pool)
             plans[pool] = Plan(ids, self.shards.index["shard"][ids], self.seed, pool)
+        own = {pool: share(stream.size, self.rank, self.ranks) for pool, stream in streams.items()}
 
-        def decode(step: int) -> tuple[int, dict[Pool, Decoded]]:
-            ids = {pool: plans[pool].at(self._positions(stream, step)) for pool, stream in streams.items()}
-            return step, {pool: pixels.decode(ids[pool]) for pool in streams}
+        def fetch(step: int) -> tuple[int, dict[Pool, tuple[Ids, Any]]]:
+            parts = {}
+            for pool, (size, views, lookahead) in streams.items():
+                positions = step * size + np.arange(own[pool].start, own[pool].stop + lookahead) % size
+                ids = plans[pool].at(positions)
+                parts[pool] = ids, supply.fetch(ids, views, self._dice(views, positions, pool))
+            return step, parts
 
-        def finish(decoded: tuple[int, dict[Pool, Decoded]]) -> Batch:
-            step, parts = decoded
-            rows = {
-                pool: Rows(
-                    share(stream.size, self.rank, self.ranks),
-                    stream.size,
-                    upload(parts[pool].ids, device),
-                    upload(self.pools.labels[parts[pool].ids], device),
-                    self._draw(pixels.place(parts[pool]), stream.views, self._positions(stream, step), pool),
-                )
-                for pool, stream in streams.items()
-            }
+        def finish(fetched: tuple[int, dict[Pool, tuple[Ids, Any]]]) -> Batch:
+            step, parts = fetched
+            rows = {}
+            for pool, (ids, inputs) in parts.items():
+                on_device = upload(ids, self.device), upload(self.pools.labels[ids], self.device)
+                rows[pool] = Rows(own[pool], streams[pool].size, *on_device, supply.draw(inputs))
             return Batch(step, rows)
 
         def tensors(batch: Batch) -> list[Tensor]:
             return [tensor for rows in batch.rows.values() for tensor in (rows.ids, rows.labels, rows.views)]
 
-        return beside(finish, ahead(decode, steps, depth=3), tensors, device)
+        return beside(finish, ahead(fetch, steps, depth=3), tensors, self.device)
 
-    def scan(self, ids: Ids, views: tuple[View, ...], purpose: str) -> Iterator[tuple[Ids, Tensor]]:
+    @property
+    def chunk_size(self) -> int:
+        return max(16, min(1024, _SCAN_PIXELS[self.device.type] // self.views.size**2))
+
+    def scan(
+        self, ids: Ids, views: tuple[View, ...], purpose: str, size: int | None = None
+    ) -> Iterator[tuple[Ids, Tensor]]:
         """Chunks of this rank's share of `ids`, with their views. Over all ranks, each id comes once."""
-        mine = share(len(ids), self.rank, self.ranks)
-        device = self.device
-        size = max(8, min(1024, _SCAN_PIXELS[device.type] // self.views.size**2))
+        mine, size = share(len(ids), self.rank, self.ranks), size or self.chunk_size
         chunks = (ids[start : min(start + size, mine.stop)] for start in mine[::size])
-        pixels = Pixels(self.shards, self.side, device, self.workers, keep=False)
+        supply = self.cached or self.images()
 
-        def finish(decoded: Decoded) -> tuple[Ids, Tensor]:
-            return decoded.ids, self._draw(pixels.place(decoded), views, decoded.ids, purpose)
+        def fetch(chunk: Ids) -> tuple[Ids, Any]:
+            return chunk, supply.fetch(chunk, views, self._dice(views, chunk, purpose))
 
-        return beside(finish, ahead(pixels.decode, chunks, depth=2), lambda chunk: [chunk[1]], device)
+        def finish(fetched: tuple[Ids, Any]) -> tuple[Ids, Tensor]:
+            return fetched[0], supply.draw(fetched[1])
+
+        return beside(finish, ahead(fetch, chunks, depth=2), lambda chunk: [chunk[1]], self.device)

@@ -2,12 +2,10 @@
 
 import hashlib
 import os
-import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cached_property
-from pathlib import Path
 from typing import Any, BinaryIO, TypeVar
 from urllib.parse import urlsplit
 
@@ -15,7 +13,7 @@ import requests
 
 from ..console import warn
 from ..errors import Failed, TaxoscopeError, Unreachable
-from ..storage import locked, without_secrets
+from ..storage import cache_folder, locked, without_secrets
 from .manifest import StoredFile
 
 T = TypeVar("T")
@@ -32,12 +30,11 @@ class Cache:
     """Files named by their checksum. The least recently used make room for a new one."""
 
     def __init__(self) -> None:
-        self.folder = Path(os.environ.get("TAXOSCOPE_CACHE") or f"{tempfile.gettempdir()}/taxoscope-{os.getuid()}")
+        self.folder = cache_folder()
         try:
             self.limit = int(float(os.environ.get("TAXOSCOPE_CACHE_GB", 50)) * 2**30)
         except ValueError:
             raise TaxoscopeError("TAXOSCOPE_CACHE_GB is not a number. Set it to a size such as 50.") from None
-        self.folder.mkdir(0o700, parents=True, exist_ok=True)
 
     def _make_room(self, size: int) -> None:
         files = []

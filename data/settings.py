@@ -8,14 +8,22 @@ from ..settings import Section, Share
 
 
 class SplitSettings(Section):
-    protocol: Literal["ossl", "gcd"] = "ossl"
-    """`ossl` scores held-out images, and `gcd` the unlabelled training images."""
+    protocol: Literal["ossl", "gcd", "taxogcd"] = "ossl"
+    """`ossl` and `taxogcd` score held-out images, and `gcd` the unlabelled training images."""
     known_classes: Annotated[int, Field(ge=1)] | Annotated[tuple[str, ...], Field(min_length=1)] | None = None
     """How many of the first classes are known, or their names. Default: the first half."""
     label_fraction: float = Field(default=0.1, gt=0, le=1)
     """The share of the known classes' images that keep their label."""
     holdout: float = Field(default=0.2, gt=0, lt=1)
     """The share of images held out for scoring when the data has no test split."""
+    taxonomy: str | None = None
+    """A packaged tree or a `parent,child` table. A tree that was given to `pack` takes its place."""
+    per_class: int | None = Field(default=None, ge=1)
+    """Use at most this many training images of each class."""
+    tail: float = Field(default=1.0, gt=0, le=1)
+    """Make a long tail: class sizes fall geometrically, and the last is this share of the first."""
+    counts: Literal["awa2_lt"] | None = None
+    """A packaged table of how many training and held-out images each class has."""
     seed: int = Field(default=0, ge=0, lt=2**32)
     """Draws the split. The protocols fix it at 0, so that runs with different `seed` share one split."""
 
@@ -32,6 +40,10 @@ class AugmentSettings(Section):
     """Probability that a weak view is a crop after padding by an eighth, instead of a resized crop."""
     min_area: float = Field(default=0.5, gt=0, le=1)
     """The smallest share of the image in a resized crop."""
+    shift_only: bool = False
+    """Instead of a resized crop, take the evaluation's square at a random place."""
+    bicubic: bool = False
+    """Resample bicubically instead of bilinearly."""
     flip: Share = 0.5
     """Probability of a horizontal flip."""
     distort: float = Field(default=0.0, ge=0, le=0.5)

@@ -13,7 +13,9 @@ from .chance import Dice
 from .manifest import UNLABELLED
 from .settings import SplitSettings
 from .shards import Shards
+from .subsets import hold_out, thin
 from .tables import tidy
+from .taxonomy import Taxonomy
 
 Ids = NDArray[np.int64]
 MAX_OVERLAP = 0.01  # of the scored images; CIFAR-100 itself repeats about 0.1% of its test set
@@ -27,6 +29,7 @@ class Pools:
     unlabelled: Ids
     labels: Ids  # by image id: a known class's number, or UNLABELLED
     known: tuple[str, ...]
+    tree: Taxonomy | None = None  # every internal node, and the known leaves alone
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,7 @@ class Split:
     scored_on: str
     drawn: bool  # False if the data came partly labelled, and its labels are used as they are
     hash: str
+    tree: Taxonomy | None
 
     def record(self) -> dict[str, Any]:
         return {
@@ -63,12 +67,22 @@ def _known(classes: list[str], wanted: int | tuple[str, ...]) -> list[int]:
 
 
 def _keep_labels(ids: Ids, labels: Ids, settings: SplitSettings) -> Ids:
-    """OSSL labels a share of each known class, rounded up; GCD a share of them all together."""
+    """GCD labels a share of all known images together; the others a share of each class, rounded up."""
     order = Dice.at(ids, "labels", settings.seed).uniform("order").argsort()
     ids, labels = ids[order], labels[order]
     groups = [ids] if settings.protocol == "gcd" else [ids[labels == label] for label in np.unique(labels)]
     kept = [group[: int(np.ceil(len(group) * settings.label_fraction - 1e-9))] for group in groups]
     return np.sort(np.concatenate([ids[:0], *kept]))
+
+
+def _tree(shards: Shards, settings: SplitSettings) -> Taxonomy | None:
+    if shards.manifest.taxonomy:
+        return Taxonomy(shards.manifest.taxonomy)
+    if settings.taxonomy is None:
+        return None
+    tree = Taxonomy.named(settings.taxonomy)
+    tree.require(shards.manifest.classes)
+    return tree
 
 
 def _refuse_overlap(shards: Shards, train: Ids, scored: Ids) -> None:
@@ -94,12 +108,13 @@ def draw_split(shards: Shards, settings: SplitSettings) -> Split:
     truth = np.where(given == UNLABELLED, UNLABELLED, np.argsort(order)[given])
 
     scored, scored_on = test[given[test] != UNLABELLED], "test images"
-    if settings.protocol == "ossl" and len(scored):
+    if settings.protocol != "gcd" and len(scored):
         _refuse_overlap(shards, train, scored)
-    elif settings.protocol == "ossl" and drawn:
-        # Drawn by content, so that copies of one image fall on one side.
-        held_out = Dice.at(shards.index["digest"][train], "holdout", settings.seed).chance("out", settings.holdout)
+    elif settings.protocol != "gcd" and drawn:
+        held_out = hold_out(shards, train, settings)
         train, scored, scored_on = train[~held_out], train[held_out], "held-out training images"
+    if drawn:
+        train = thin(shards, train, settings)
 
     labelled = train[np.isin(given[train], known)]
     if drawn:
@@ -120,7 +135,9 @@ def draw_split(shards: Shards, settings: SplitSettings) -> Split:
     fingerprint = hashlib.sha256(json.dumps([settings.protocol, classes, len(known)]).encode())
     for ids, numbers in ((labelled, labels), (unlabelled, labels), (scored, truth)):
         fingerprint.update(shards.index["digest"][ids].tobytes() + numbers[ids].astype("<i8").tobytes())
-    pools = Pools(labelled, unlabelled, labels, classes[: len(known)])
+    if tree := _tree(shards, settings):
+        fingerprint.update(json.dumps(tree.edges).encode())
+    pools = Pools(labelled, unlabelled, labels, classes[: len(known)], tree and tree.keeping(classes[: len(known)]))
     return Split(
         settings.protocol,
         pools,
@@ -130,4 +147,5 @@ def draw_split(shards: Shards, settings: SplitSettings) -> Split:
         scored_on,
         drawn,
         fingerprint.hexdigest()[:16],
+        tree,
     )

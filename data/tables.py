@@ -2,15 +2,18 @@
 
 import csv
 import io
+import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from ..errors import TaxoscopeError
+from ..storage import replacing
 
 MAX_BYTES = 2**30
 _SEPARATORS = ",;\t"
 _HEADER_WITHIN = 20  # lines
+_FORMULA, _GUARDED = re.compile("^(?='*[=+@-])"), re.compile("^'(?='*[=+@-])")
 
 
 def tidy(name: str) -> str:
@@ -71,9 +74,15 @@ def read_table(path: Path, columns: tuple[str, ...]) -> Iterator[tuple[int, list
                 f"{path}, line {line} has more cells than the header. "
                 f"Put quotation marks around a name that contains {separator!r}."
             )
-        row = [cells[place] if place < len(cells) else "" for place in places]
+        row = [_GUARDED.sub("", cells[place]) if place < len(cells) else "" for place in places]
         if tuple(cell.casefold() for cell in row) != columns:  # the header again, in joined files
             yield line, row
+
+
+def write_table(path: Path, columns: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    """A cell that a spreadsheet would run as a formula gets an apostrophe, which `read_table` takes off."""
+    with replacing(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file).writerows([columns, *([_FORMULA.sub("'", cell) for cell in row] for row in rows)])
 
 
 def read_classes(path: Path) -> list[str]:

@@ -1,12 +1,17 @@
 """A tree of named categories."""
 
 from collections.abc import Iterable
+from functools import cached_property
 from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
 
 from ..errors import TaxoscopeError, some
 from .tables import read_table
 
 MAX_DEPTH = 100
+LISTS = Path(__file__).parent / "lists"
 
 
 class Taxonomy:
@@ -63,6 +68,28 @@ class Taxonomy:
                 edges.append((parent, child))
         return cls(edges, path)
 
+    @classmethod
+    def named(cls, name: str) -> "Taxonomy":
+        """A packaged tree, or else a file."""
+        packaged = {path.stem.removeprefix("tree_"): path for path in LISTS.glob("tree_*.csv")}
+        if name not in packaged and not Path(name).exists():
+            raise TaxoscopeError(f"split.taxonomy={name} does not exist. Give a file, or {some(sorted(packaged))}.")
+        return cls.read(packaged.get(name, Path(name)))
+
+    def keeping(self, leaves: Iterable[str]) -> "Taxonomy":
+        """Every internal node, and these leaves alone. It does not tell where the other leaves were."""
+        dropped = set(self.leaves) - set(leaves)
+        return Taxonomy([edge for edge in self.edges if edge[1] not in dropped], self._source)
+
+    @cached_property
+    def paths(self) -> NDArray[np.int64]:
+        """(nodes, depth + 1): from the root down to each node, which then repeats to the end."""
+        parents, depths = np.array(self.parents), np.array(self.depths)
+        columns = [np.arange(len(parents))]
+        for depth in reversed(range(self.depths[-1])):
+            columns.append(np.where(depths[columns[-1]] > depth, parents[columns[-1]], columns[-1]))
+        return np.stack(columns[::-1], axis=1)
+
     @property
     def edges(self) -> list[tuple[str, str]]:
         return [(self.names[parent], name) for parent, name in zip(self.parents, self.names, strict=True)][1:]
@@ -73,5 +100,5 @@ class Taxonomy:
         if missing := [name for name in classes if name not in leaves]:
             raise TaxoscopeError(
                 f"{self._source} has no leaf for the classes {some(missing, 20)}. "
-                "Give each a row as a child, and no children of its own."
+                "Give each a row as a child and no children of its own, or give `pack` another --taxonomy."
             )

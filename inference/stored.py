@@ -6,6 +6,7 @@ from pydantic import BaseModel
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save_file
 
+from ..data.taxonomy import Taxonomy
 from ..errors import TaxoscopeError
 from ..methods.backbones import Architecture, Backbone
 from ..methods.build import build_classifier
@@ -24,9 +25,12 @@ class Description(BaseModel):
     known: list[str]  # the names of the first categories
     decoded_side: int
     centre_crop: float
+    bicubic: bool = False
+    tree: list[tuple[str, str]] | None = None  # the known leaves and every internal node
 
     def build(self) -> Classifier:
-        return build_classifier(Backbone(self.architecture), self.method, self.classes).eval()
+        tree = Taxonomy(self.tree) if self.tree else None
+        return build_classifier(Backbone(self.architecture), self.method, self.classes, self.known, tree).eval()
 
 
 def save_model(path: Path, classifier: Classifier, description: Description) -> None:

@@ -68,14 +68,21 @@ def train(
     return job.run.results()
 
 
-def evaluate(run: Location, data: Location | None = None) -> dict[str, Any]:
-    """Score a run, on its own data unless `data` is given. Nothing in the run is changed."""
+def evaluate(
+    run: Location, data: Location | None = None, *, adapt: bool = False, cumulative: bool = False
+) -> dict[str, Any]:
+    """Score a run, on its own data unless `data` is given. Nothing in the run is changed.
+
+    `adapt` takes one label-free step on each batch before scoring it. `cumulative` keeps those steps.
+    """
     from ..trainer.job import reopen
 
     job = reopen(Path(run), None if data is None else str(data))
-    from ..trainer.evaluation import evaluate_stored
+    from ..trainer.evaluation import Adaptation
+    from ..trainer.rescoring import rescore
 
-    return evaluate_stored(job)
+    adaptation = Adaptation("cumulative" if cumulative else "per_batch", job.config.train.batch_size)
+    return rescore(job, adaptation if adapt or cumulative else None)
 
 
 def demo(run: Location = "runs/demo") -> dict[str, Any]:

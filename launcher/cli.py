@@ -33,7 +33,8 @@ def _show_scores(results: dict[str, Any]) -> None:
     if not results["images"]:
         return _show("No scores: the data has no labelled images to score.")
     titles = {"all": "All", "seen": "Seen", "novel": "Novel", "nmi": "NMI", "ari": "ARI"}
-    _show("  ".join(f"{title} {results[key]:.1f}" for key, title in titles.items() if results[key] is not None))
+    titles |= {"near_leaf_accuracy": "Near-leaf", "hierarchical_accuracy": "Hierarchical", "cpb": "CPB"}
+    _show("  ".join(f"{title} {results[key]:.1f}" for key, title in titles.items() if results.get(key) is not None))
     images = f"{results['images']:,} {results['scored_on']}"
     _show(f"{results['protocol'].upper()} protocol, {images}, split {results['split_hash']}")
 
@@ -97,10 +98,12 @@ def train(
 def evaluate(
     run: RunFolder,
     data: Annotated[str | None, Option(metavar="DIR", help="Shards. Default: those it trained on.")] = None,
+    adapt: Annotated[bool, Option("--adapt", help="Take a label-free step on each batch first.")] = False,
+    cumulative: Annotated[bool, Option("--cumulative", help="Adapt, and keep each step for the next.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Score a run."""
-    results = api.evaluate(run, data)
+    results = api.evaluate(run, data, adapt=adapt, cumulative=cumulative)
     if as_json:
         print(json.dumps(results, indent=2))
     else:

@@ -9,10 +9,12 @@ from torch import Tensor, nn
 from ..data.augment.views import View
 from ..data.loader import Batch, Pool, Stream
 from ..data.split import Ids, Pools
+from ..errors import TaxoscopeError
 from ..kernels.collectives import Ranks
 from ..kernels.operators import Operators
 from .backbones import Backbone
 
+Weights = dict[str, Tensor]
 Scan = Callable[[Ids, tuple[View, ...]], Iterator[tuple[Ids, Tensor]]]
 
 
@@ -39,7 +41,17 @@ class Classifier(nn.Module, ABC):
 
     @abstractmethod
     def forward(self, images: Tensor) -> dict[str, Tensor]:
-        """Scores at each level, by name. `target` is the level of the categories."""
+        """Cosines at each level, by name. `target` is the level of the categories.
+
+        A classifier with a tree head adds `nodes`: the probability of each node of its tree.
+        """
+
+    def adapted(self, views: Tensor, weights: Weights | None) -> tuple[dict[str, Tensor], Weights]:
+        """Take one label-free step on `views[1:]`, from `weights` or the model's own, and score `views[0]`.
+
+        The new weights are returned, and the model is left alone.
+        """
+        raise TaxoscopeError("This run's method has no test-time adaptation. Leave out --adapt.")
 
     def affinities(self) -> dict[str, Tensor]:
         """For each other level, the cosines of the target prototypes with its own."""
@@ -56,6 +68,9 @@ class Method(nn.Module, ABC):
 
     @abstractmethod
     def forward(self, batch: Batch) -> Outcome: ...
+
+    def prepare(self, scan: Scan) -> None:
+        """Look at the data before the first step of a run."""
 
     def unit_rows(self) -> list[nn.Parameter]:
         """Parameters whose rows the engine puts back on the unit sphere after every update."""

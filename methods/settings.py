@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field, PositiveFloat, PositiveInt
+from pydantic import Field, PositiveFloat, PositiveInt, field_validator
 
 from ..settings import Section, Share
 
@@ -60,4 +60,51 @@ class TidaSettings(Section):
     """Of the averaged weights that are evaluated. Early steps use (1 + step) / (10 + step) if that is less."""
 
 
-MethodSettings = TidaSettings
+class GcdSettings(Section):
+    """The defaults are SimGCD's. Taxo-GCD's recipes change the weights, and add the tree and the inner step."""
+
+    name: Literal["simgcd", "taxogcd"] = "simgcd"
+    distil_weight: float = Field(default=0.65, ge=0)
+    """Of self-distillation and the mean entropy together (Eq. 3)."""
+    entropy_weight: float = Field(default=1.0, ge=0)
+    """Of the mean entropy within that, the papers' epsilon."""
+    contrast_weight: float = Field(default=0.65, ge=0)
+    """Of the contrastive loss over all images (Eq. 1)."""
+    label_weight: float = Field(default=0.35, ge=0)
+    """Of the labelled images' cross-entropy (Eq. 4)."""
+    supcon_weight: float = Field(default=0.35, ge=0)
+    """Of the supervised contrastive loss (Eq. 2)."""
+    contrast_temperature: PositiveFloat = 1.0
+    """As in SimGCD's code. Taxo-GCD prints 0.07."""
+    supcon_temperature: PositiveFloat = 0.07
+    """As in SimGCD's code. Taxo-GCD prints 1.0."""
+    tree_head: Literal["none", "shared", "conditional"] = "none"
+    """`conditional` is Deep-RTC's. `shared` is one softmax over the leaves' inherited scores."""
+    node_weight: float = Field(default=0.1, ge=0)
+    """Of the node-conditional loss (Eq. 6), or of the `shared` head's cross-entropy."""
+    cut_weight: float = Field(default=0.2, ge=0)
+    """Of stochastic tree sampling (Eq. 7)."""
+    cut_probability: Share = 0.1
+    """That a random cut stops at an internal node."""
+    meta: Literal["none", "first_order", "second_order"] = "none"
+    """How the gradient passes through the label-free inner step, if there is one."""
+    inner_lr: float = Field(default=1e-4, ge=0)
+    """The rate of the inner step and of `eval --adapt`."""
+    inner_contrast: Share = 0.35
+    """The contrastive share of the inner loss (Eq. 9)."""
+    labelled_only: bool = False
+    """Train on no unlabelled image, as Taxo-GCD's text says."""
+    initialise: Literal["data", "random"] = "data"
+    """`data` starts the prototypes from semi-supervised k-means. The papers use `random`."""
+    cache_views: int = Field(default=0, ge=0, le=64)
+    """Store the frozen trunk's output for this many fixed views of each image: 0, or 2 and more."""
+
+    @field_validator("cache_views")
+    @classmethod
+    def _two_views(cls, count: int) -> int:
+        if count == 1:
+            raise ValueError("a step compares two views, so give 0, or 2 and more")
+        return count
+
+
+MethodSettings = Annotated[TidaSettings | GcdSettings, Field(discriminator="name")]

@@ -6,6 +6,7 @@ import hashlib
 import json
 import os
 import re
+import tempfile
 import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -86,6 +87,13 @@ def usual_permissions(path: Path) -> Iterator[Path]:
     mode = path.stat().st_mode
     yield path
     path.chmod(mode)
+
+
+def cache_folder() -> Path:
+    """Scratch space on this node, which may be emptied at any time between jobs."""
+    folder = Path(os.environ.get("TAXOSCOPE_CACHE") or f"{tempfile.gettempdir()}/taxoscope-{os.getuid()}")
+    folder.mkdir(0o700, parents=True, exist_ok=True)
+    return folder
 
 
 def without_secrets(uri: str) -> str:

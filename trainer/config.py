@@ -8,7 +8,7 @@ from pydantic import Field, PositiveInt, ValidationError
 
 from ..data.settings import AugmentSettings, SplitSettings
 from ..errors import TaxoscopeError
-from ..methods.settings import MethodSettings, ModelSettings, TidaSettings
+from ..methods.settings import GcdSettings, MethodSettings, ModelSettings, TidaSettings
 from ..settings import Section
 
 Precision = Literal["auto", "bf16", "fp32"]
@@ -18,7 +18,7 @@ class TrainSettings(Section):
     steps: PositiveInt = 204_800
     """Total steps. The warm-up and the cosine scale to it."""
     batch_size: int = Field(default=256, ge=1, le=2**20)
-    """The global batch. TIDA draws this many labelled and this many unlabelled images."""
+    """The global batch. TIDA draws this many labelled and this many unlabelled; the others half of each."""
     lr: float = Field(default=0.5, gt=0)
     """The peak learning rate."""
     min_lr: float = Field(default=0.001, ge=0)
@@ -29,6 +29,8 @@ class TrainSettings(Section):
     """Of SGD."""
     weight_decay: float = Field(default=1e-4, ge=0)
     """Of SGD."""
+    decay_vectors: bool = True
+    """Whether biases and normalisation weights decay too."""
     precision: Precision = "auto"
     """Of the backbone. `auto` is `bf16` where the hardware has it. Weights, heads and losses are float32."""
     zero_stage: int = Field(default=0, ge=0, le=2)
@@ -88,6 +90,10 @@ class Config(Section):
     log: LogSettings = LogSettings()
     tracking: TrackingSettings = TrackingSettings()
 
+    @property
+    def cache_views(self) -> int:
+        return getattr(self.method, "cache_views", 0)
+
     def flat(self) -> dict[str, Any]:
         return dict(flatten(self.model_dump(mode="json")))
 
@@ -107,12 +113,18 @@ def may_change(key: str) -> bool:
 
 
 def validate(nested: Mapping[str, Any]) -> Config:
+    if isinstance(nested.get("method"), Mapping):
+        nested = {**nested, "method": {"name": "tida", **nested["method"]}}
     try:
         return Config.model_validate(nested)
     except ValidationError as failure:
         error = failure.errors()[0]
-    keys = [*Config().flat(), *(f"published.{name}" for name in Published.model_fields)]
-    place = [str(part) for part in error["loc"]]
+    place, method = [str(part) for part in error["loc"]], Config().method
+    if place[0] == "method" and len(place) > 1 and place.pop(1) != "tida":  # pydantic adds the method's name
+        method = GcdSettings()
+    keys = [*Config(method=method).flat(), *(f"published.{name}" for name in Published.model_fields)]
+    if error["type"] == "union_tag_invalid":
+        raise TaxoscopeError(f"method.name={error['ctx']['tag']} is not allowed. Use {error['ctx']['expected_tags']}.")
     if error["type"] == "extra_forbidden":
         key, _ = next(flatten({".".join(place): error["input"]}), (".".join(place), None))
         if "accum" in key:
@@ -124,6 +136,6 @@ def validate(nested: Mapping[str, Any]) -> Config:
         hint = f"Did you mean {near[0]}?" if near else "`taxoscope recipes NAME` prints every key."
         raise TaxoscopeError(f"Unknown key {key}. {hint}")
     key = ".".join(place[:2] if ".".join(place[:2]) in keys else place[:1])
-    if error["type"] == "model_type":
+    if error["type"] in ("model_type", "model_attributes_type"):
         raise TaxoscopeError(f"{key} is a section. Set a key in it, such as {next(k for k in keys if key + '.' in k)}.")
     raise TaxoscopeError(f"{key}={error['input']} is not allowed. {error['msg'].replace('Input', 'It', 1)}.")

@@ -4,6 +4,7 @@ import logging
 import os
 import warnings
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -35,8 +36,11 @@ class Engine:
         deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False  # or a CPU start compiles for a minute
         self._method, self._sharded = method, train.zero_stage > 0
         self._trained = {name: p for name, p in method.named_parameters() if p.requires_grad}
+        decayed = [p for p in self._trained.values() if p.dim() > 1 or train.decay_vectors]
+        spared = [p for p in self._trained.values() if p.dim() <= 1 and not train.decay_vectors]
+        groups: list[dict[str, Any]] = [{"params": decayed}, {"params": spared, "weight_decay": 0.0}]
         self._sgd = torch.optim.SGD(
-            self._trained.values(),
+            groups[: 1 + bool(spared)],
             lr=train.lr,
             momentum=train.momentum,
             weight_decay=train.weight_decay,

@@ -1,92 +1,97 @@
 """Scoring a classifier. This is the only place that hidden labels reach."""
 
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from ..console import progress, say
-from ..data.augment.views import Views
+from ..console import progress
+from ..data.chance import Dice
 from ..data.loader import Loader
-from ..data.pixels import square_side, upload
-from ..data.split import Split
-from ..errors import TaxoscopeError
-from ..inference.stored import Description, load_model
+from ..data.pixels import upload
+from ..data.split import Ids, Split
+from ..inference.hierarchy import Hierarchy
 from ..kernels.collectives import Ranks
 from ..methods.method import Classifier
-from . import checkpoints
-from .hardware import decode_workers, use_bfloat16
-from .job import Job
 from .scores import score
+from .tree_scores import TreeScorer
 
 IMAGES = "images_"  # prefix of the tallies of (true class, prototype) at each level
+
+
+class Adaptation(NamedTuple):
+    mode: Literal["per_batch", "cumulative"]
+    batch_size: int
 
 
 class Evaluation(NamedTuple):
     results: dict[str, Any]
     tallies: dict[str, np.ndarray]  # what the pictures are drawn from
+    taxonomy: list[tuple[str, str]] | None  # with the novel categories placed in it
 
 
-def make_loader(job: Job, device: torch.device, ranks: Ranks) -> Loader:
-    config = job.config
-    side = square_side(config.model.image_size, job.shards.manifest.longest_side)
-    views = Views(config.augment, config.model.image_size)
-    return Loader(
-        job.shards,
-        job.split.pools,
-        views,
-        side,
-        config.seed,
-        device,
-        ranks.index,
-        ranks.count,
-        decode_workers(),
-    )
+def _predictions(
+    classifier: Classifier, loader: Loader, ids: Ids, adaptation: Adaptation | None
+) -> Iterator[tuple[Ids, dict[str, Tensor]]]:
+    if adaptation is None:
+        for chunk, views in loader.scan(ids, ("centre",), "evaluation"):
+            yield chunk, classifier(views[0])
+        return
+    shuffled, weights = ids[Dice.at(ids, loader.seed, "stream").uniform("order").argsort()], None
+    for chunk, views in loader.scan(shuffled, ("centre", "weak", "weak"), "adaptation", adaptation.batch_size):
+        scores, stepped = classifier.adapted(views, weights)
+        weights = stepped if adaptation.mode == "cumulative" else None
+        yield chunk, scores
 
 
 @torch.no_grad()
-def evaluate(classifier: Classifier, loader: Loader, split: Split, ranks: Ranks, step: int) -> Evaluation:
-    size, device = loader.views.size, loader.device
-    counts = {
-        level: torch.zeros(len(split.classes), scores.shape[1], dtype=torch.int64, device=device)
-        for level, scores in classifier(torch.zeros(1, 3, size, size, device=device)).items()
+def evaluate(
+    classifier: Classifier, loader: Loader, split: Split, ranks: Ranks, step: int, adaptation: Adaptation | None = None
+) -> Evaluation:
+    size, device, known = loader.views.size, loader.device, len(split.pools.known)
+    blank = classifier(torch.zeros(1, 3, size, size, device=device))
+    widths = {level: scores.shape[1] for level, scores in blank.items() if level != "nodes"}
+    hierarchy = split.pools.tree and Hierarchy(split.pools.tree, split.pools.known, device)
+    # Each rank fills in its own images' answers, so their sum over ranks is everyone's.
+    answers = {
+        name: torch.zeros(len(split.scored), dtype=torch.int64, device=device) for name in (*widths, "node", "near")
     }
+    totals = torch.zeros(widths["target"], len(split.pools.tree.names) if split.pools.tree else 0, device=device)
     with progress("Scoring", len(split.scored)) as show:
         done = 0
-        for ids, views in loader.scan(split.scored, ("centre",), "evaluation"):
-            truth = upload(split.truth[split.scored.searchsorted(ids)], device)
-            for level, scores in classifier(views[0]).items():
-                counts[level].index_put_((truth, scores.argmax(dim=1)), torch.ones_like(truth), accumulate=True)
+        for ids, scores in _predictions(classifier, loader, split.scored, adaptation):
+            found = {level: scores[level].argmax(dim=1) for level in widths}
+            if hierarchy:
+                nodes = hierarchy.probabilities(scores)
+                found |= {
+                    "node": hierarchy.deepest(nodes, found["target"] >= known),
+                    "near": hierarchy.near_leaf(nodes),
+                }
+                totals.index_add_(0, found["target"], nodes)
+            places = upload(split.scored.searchsorted(ids), device)
+            for name, values in found.items():
+                answers[name][places] = values
             done += len(ids) * ranks.count
             show(min(done, len(split.scored)), "")
-    tallies = {IMAGES + level: ranks.sum(table).cpu().numpy() for level, table in counts.items()}
-    results = {
-        "protocol": split.protocol,
-        **score(tallies[IMAGES + "target"], len(split.pools.known), split.protocol),
-        "scored_on": split.scored_on,
-        "images": len(split.scored),
-        "split_hash": split.hash,
-        "step": step,
-    }
+    chosen = {name: ranks.sum(values).cpu().numpy() for name, values in answers.items()}
+
+    tallies = {IMAGES + level: np.zeros((len(split.classes), width), np.int64) for level, width in widths.items()}
+    for level in widths:
+        np.add.at(tallies[IMAGES + level], (split.truth, chosen[level]), 1)
+    results: dict[str, Any] = {"protocol": split.protocol, **score(tallies[IMAGES + "target"], known, split.protocol)}
+    taxonomy = None
+    if hierarchy and split.tree and split.pools.tree:
+        parents = hierarchy.place(ranks.sum(totals)[known:])
+        taxonomy, scorer = hierarchy.with_new_categories(parents), TreeScorer(split.tree, split.classes, known)
+        in_full_tree = np.array([split.tree.index[name] for name in split.pools.tree.names])
+        results |= scorer.of_images(split.truth, chosen["target"], *in_full_tree[[chosen["node"], chosen["near"]]])
+        results |= scorer.of_placement(tallies[IMAGES + "target"], parents)
+        if "coarse" in widths:
+            results |= scorer.of_coarse_level(tallies[IMAGES + "coarse"])
+    results |= {"scored_on": split.scored_on, "images": len(split.scored), "split_hash": split.hash, "step": step}
+    if adaptation:
+        results["adaptation"] = adaptation.mode
     tallies |= {f"affinity_{level}": table.cpu().numpy() for level, table in classifier.affinities().items()}
-    return Evaluation(results, tallies | {"classes": np.array(split.classes)})
-
-
-def evaluate_stored(job: Job) -> dict[str, Any]:
-    """Score a run's final model in this process or, if it has none yet, its newest checkpoint."""
-    run, step = job.run, job.config.train.steps
-    if run.model_file.exists():
-        classifier, description = load_model(run.model_file)
-    else:
-        if not (step := checkpoints.newest_sound(run.checkpoints)):
-            raise TaxoscopeError(f"{run.folder} has no checkpoint yet. Run its training command again.")
-        say(f"{run.folder} is not finished. Scoring step {step:,} of {job.config.train.steps:,}.")
-        description = Description(**run.record()["model"])
-        classifier = description.build()
-        weights = checkpoints.load(run.checkpoints, step).weights
-        classifier.load_state_dict({name: weights[f"final.{name}"] for name in classifier.state_dict()})
-    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    classifier.backbone.mixed_precision = use_bfloat16(job.config.train.precision, device)
-    loader = make_loader(job, device, Ranks())
-    loader.side = description.decoded_side
-    return evaluate(classifier.to(device), loader, job.split, Ranks(), step).results
+    return Evaluation(results, tallies | {"classes": np.array(split.classes)}, taxonomy)

@@ -23,10 +23,10 @@ def use_bfloat16(precision: Precision, device: torch.device) -> bool:
 
 def core_share() -> int:
     """This rank's cores: those that its launcher bound it to, or its share of the node's."""
-    return max(1, min(cores(), int(os.environ.get("SLURM_CPUS_ON_NODE") or cores()) // _ranks_here()))
+    return max(1, min(cores(), int(os.environ.get("SLURM_CPUS_ON_NODE") or cores()) // ranks_here()))
 
 
-def _ranks_here() -> int:
+def ranks_here() -> int:
     return int(os.environ.get("LOCAL_WORLD_SIZE") or os.environ.get("LOCAL_SIZE") or 1)
 
 

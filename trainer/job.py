@@ -6,7 +6,7 @@ from typing import NamedTuple
 from ..data.shards import Shards
 from ..data.split import Split, draw_split
 from ..errors import Failed, TaxoscopeError, Unreachable, some
-from ..methods.settings import TidaSettings
+from ..methods.settings import GcdSettings, TidaSettings
 from .config import Config, may_change
 from .run import Run
 
@@ -53,6 +53,22 @@ def _resolve(config: Config, split: Split) -> Config:
     return config.model_copy(update={"classes": classes, "split": settings, "method": method})
 
 
+def _check_gcd(config: Config, method: GcdSettings, split: Split, ranks: int) -> None:
+    if config.train.batch_size // 2 < ranks and not method.labelled_only:
+        raise TaxoscopeError(
+            f"Half of train.batch_size={config.train.batch_size} is labelled, which is less than one image for each "
+            f"of {ranks} ranks. Raise it, or use fewer ranks."
+        )
+    if method.tree_head != "none" and not split.tree:
+        raise TaxoscopeError(
+            "The tree head needs a taxonomy. Give `pack` --taxonomy, set split.taxonomy, or set method.tree_head=none."
+        )
+    if not (method.distil_weight or method.contrast_weight or method.label_weight or method.supcon_weight) and (
+        method.tree_head == "none" or not method.node_weight
+    ):
+        raise TaxoscopeError("The losses' weights are 0. Raise one, such as method.label_weight.")
+
+
 def prepare(config: Config, data: str, folder: Path, ranks: int) -> Job:
     if config.train.batch_size < ranks:
         raise TaxoscopeError(
@@ -66,6 +82,8 @@ def prepare(config: Config, data: str, folder: Path, ranks: int) -> Job:
     except Unreachable as error:
         raise Failed(str(error)) if run.started else error from None  # a failure is one that Slurm tries again
     split = draw_split(shards, config.split)
+    if isinstance(config.method, GcdSettings):
+        _check_gcd(config, config.method, split, ranks)
     job = Job(_resolve(config, split), shards, split, run)
     job.check_resume()
     return job

@@ -22,6 +22,7 @@ class Run:
         self.results_file = folder / "results.json"
         self.tallies_file = folder / "evaluation.npz"
         self.model_file = folder / "model.safetensors"
+        self.taxonomy_file = folder / "taxonomy.csv"
         self.checkpoints = folder / "checkpoints"
 
     @property

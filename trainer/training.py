@@ -6,6 +6,7 @@ import time
 import uuid
 from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ import torch
 
 from .. import __version__
 from ..console import say
+from ..data.tables import write_table
 from ..errors import Diverged, Stopped
 from ..inference.stored import Description, save_model
 from ..kernels.operators import Operators, choose
@@ -23,11 +25,11 @@ from ..methods.method import Context, Method
 from ..storage import replacing, write_json
 from . import checkpoints
 from .engine import Engine
-from .evaluation import make_loader
 from .graphs import record_passes
 from .group import Group
 from .hardware import use_bfloat16
 from .health import Health
+from .inputs import fill_cache, make_loader
 from .job import Job
 from .loop import Loop
 from .saver import Saver
@@ -60,24 +62,35 @@ def make_method(job: Job, group: Group, operators: Operators) -> Method:
     return build_method(backbone, config.method, context).to(group.device)
 
 
-def make_loop(job: Job, group: Group, method: Method, start: int) -> Loop:
+def make_loop(
+    job: Job, group: Group, method: Method, start: int, told_to_stop: Callable[[], bool] = lambda: False
+) -> Loop:
     """Everything a step needs, in the state after step `start`."""
     config = job.config
     assert config.classes
+    loader, pools = make_loader(job, group.device, group.ranks), job.split.pools
+    needs = [(pools.labelled, config.cache_views), (pools.unlabelled, config.cache_views), (job.split.scored, 1)]
+    if cache := fill_cache(job, loader, method.final.backbone, needs, told_to_stop):
+        if any(group.control.exchange(told_to_stop())):
+            raise Stopped("Stopped while caching. What was cached is kept, and the same command resumes.")
+        cache.open()
+        loader.cached = cache
     momenta: dict[str, torch.Tensor] = {}
     if start:
         _, weights, momenta = checkpoints.load(job.run.checkpoints, start)
         method.load_state_dict(weights)
+    else:
+        method.prepare(partial(loader.scan, purpose="prepare"))
     engine = Engine(method, config.train, momenta)
     record_passes(method, group.device)
     saver = Saver(job.run, method, engine, group, config.checkpoint.keep)
     settled = round(max(config.train.warmup, 0.25) * config.train.steps)
     health = Health(method.term_names, config.classes, group.ranks, min(settled, 5000))
-    return Loop(job, group, method, engine, make_loader(job, group.device, group.ranks), saver, health)
+    return Loop(job, group, method, engine, loader, saver, health)
 
 
 def _description(loop: Loop) -> Description:
-    config = loop.job.config
+    config, tree = loop.job.config, loop.job.split.pools.tree
     assert config.classes
     return Description(
         architecture=loop.method.final.backbone.architecture,
@@ -86,6 +99,8 @@ def _description(loop: Loop) -> Description:
         known=list(loop.job.split.pools.known),
         decoded_side=loop.loader.side,
         centre_crop=config.augment.centre_crop,
+        bicubic=config.augment.bicubic,
+        tree=tree.edges if tree else None,
     )
 
 
@@ -127,11 +142,13 @@ def _record_launch(loop: Loop, operators: Operators, start: int) -> None:
 
 def _finish(loop: Loop) -> None:
     run = loop.job.run
-    results, tallies = loop.score(loop.job.config.train.steps)
+    results, tallies, taxonomy = loop.score(loop.job.config.train.steps)
     if loop.group.first:
         save_model(run.model_file, loop.method.final, _description(loop))
         with replacing(run.tallies_file) as scratch, scratch.open("wb") as file:
             np.savez_compressed(file, allow_pickle=False, **tallies)
+        if taxonomy:
+            write_table(run.taxonomy_file, ("parent", "child"), taxonomy)
         write_json(run.results_file, results)  # last, because it marks the run as finished
 
 
@@ -145,7 +162,7 @@ def _launch(job: Job, group: Group, told_to_stop: Callable[[], bool]) -> None:
 
         start = group.control.on_first(open_run)
         operators = choose(group.device)
-        loop = make_loop(job, group, make_method(job, group, operators), start)
+        loop = make_loop(job, group, make_method(job, group, operators), start, told_to_stop)
         group.control.on_first(lambda: _record_launch(loop, operators, start))
         with mirrored(job.run, job.config.tracking, enabled=group.first):
             loop.run(start, told_to_stop)

@@ -16,11 +16,13 @@ Floats = NDArray[np.float64]
 _TRIES = 10
 
 
-def warp(x: Tensor, maps: Tensor, size: int | None = None, outside: str = "zeros") -> Tensor:
+def warp(x: Tensor, maps: Tensor, size: int | None = None, outside: str = "zeros", bicubic: bool = False) -> Tensor:
     size = size or x.shape[-1]
     centres = torch.linspace(1 / size - 1, 1 - 1 / size, size, device=x.device)
     across, down, shift = maps.view(-1, 1, 1, 2, 3).unbind(-1)
     grid = (across * centres.view(-1, 1) + shift) + down * centres.view(-1, 1, 1)
+    if bicubic:
+        return F.grid_sample(x, grid, "bicubic", outside, align_corners=False).clamp_(0, 1)
     return F.grid_sample(x, grid, padding_mode=outside, align_corners=False)
 
 
@@ -60,6 +62,13 @@ def compose(first: Floats, second: Floats) -> Floats:
 
 def centre_crop(aspects: Floats, share: float = 1.0) -> Floats:
     return affine(len(aspects), xx=share * np.minimum(1, 1 / aspects), yy=share * np.minimum(1, aspects))
+
+
+def shifted_crop(aspects: Floats, dice: Dice, share: float) -> Floats:
+    """The square of `centre_crop`, anywhere within the image."""
+    maps = centre_crop(aspects, share)
+    maps[:, :, 2] = (1 - maps[:, [0, 1], [0, 1]]) * (2 * dice.table("shift", 2) - 1)
+    return maps
 
 
 def padded_crop(aspects: Floats, dice: Dice, size: int) -> Floats:

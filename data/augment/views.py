@@ -77,7 +77,7 @@ class Views:
         return torch.stack([drawn[place] for place in range(len(views))])
 
     def _warp(self, x: Tensor, maps: Floats, outside: str) -> Tensor:
-        return geometry.warp(x, upload(maps, x.device), self.size, outside)
+        return geometry.warp(x, upload(maps, x.device), self.size, outside, self.settings.bicubic)
 
     def _turned(self, maps: Floats, dice: Dice) -> Floats:
         if self.settings.distort:
@@ -91,7 +91,10 @@ class Views:
     def _weak(self, source: Tensor, aspects: Floats, dice: Dice) -> Tensor:
         settings = self.settings
         padded = dice.chance("padded", settings.pad_crop)
-        maps = geometry.resized_crop(aspects, dice, settings.min_area)
+        if settings.shift_only:
+            maps = geometry.shifted_crop(aspects, dice, settings.centre_crop)
+        else:
+            maps = geometry.resized_crop(aspects, dice, settings.min_area)
         maps[padded] = geometry.padded_crop(aspects[padded], dice[padded], self.size)
         maps = self._turned(maps, dice)
         x = source.new_empty(len(source), 3, self.size, self.size)

@@ -25,7 +25,7 @@ from taxoscope.methods.backbones import build_backbone
 from taxoscope.methods.build import build_method
 from taxoscope.methods.method import Context
 from taxoscope.trainer import recipes
-from taxoscope.trainer.evaluation import make_loader
+from taxoscope.trainer.inputs import make_loader
 from taxoscope.trainer.job import prepare
 
 

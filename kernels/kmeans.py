@@ -1,0 +1,36 @@
+"""k-means on unit vectors, with some rows' clusters given."""
+
+import math
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+_ROUNDS, _RESTARTS = 20, 3
+
+
+def _seed(free: Tensor, centres: Tensor, clusters: int, generator: torch.Generator) -> Tensor:
+    """Greedy k-means++: of a few rows drawn far from the centres so far, add the one that helps most."""
+    distances = 1 - (free @ centres.T).amax(dim=1) if len(centres) else free.new_full((len(free),), 2.0)
+    for _ in range(clusters - len(centres)):
+        drawn = torch.multinomial(distances.clamp_min(1e-9), 4 + 2 * int(math.log(clusters)), True, generator=generator)
+        after = torch.minimum(distances, 1 - free[drawn] @ free.T)
+        best = after.sum(dim=1).argmin()
+        centres, distances = torch.cat([centres, free[drawn[best]][None]]), after[best]
+    return centres
+
+
+def semi_supervised_kmeans(
+    labelled: Tensor, labels: Tensor, free: Tensor, known: int, clusters: int, seed: int
+) -> Tensor:
+    """Unit centres, on the CPU. The `labelled` rows stay in the first `known` clusters, and `free` rows move."""
+    generator = torch.Generator().manual_seed(seed)
+    pinned = labelled.new_zeros(clusters, labelled.shape[1]).index_add_(0, labels, labelled)
+    tries = []
+    for _ in range(_RESTARTS):
+        centres = _seed(free, F.normalize(pinned[:known]), clusters, generator)
+        for _ in range(_ROUNDS):
+            sums = pinned.index_add(0, (free @ centres.T).argmax(dim=1), free)
+            centres = torch.where(sums.any(dim=1, keepdim=True), F.normalize(sums), centres)
+        tries.append((float(sums.norm(dim=1).sum()), centres))  # the sum of every row's cosine with its centre
+    return max(tries, key=lambda found: found[0])[1]

@@ -1,0 +1,109 @@
+"""One step of SimGCD or Taxo-GCD, and the start of their prototypes."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ...console import progress
+from ...data.chance import Dice
+from ...data.loader import Batch, Stream
+from ...data.pixels import upload
+from ...data.split import Ids
+from ...kernels.kmeans import semi_supervised_kmeans
+from ..backbones import Backbone
+from ..method import Context, Method, Outcome, Scan
+from ..settings import GcdSettings
+from . import losses
+from .network import GcdNetwork
+
+SAMPLE_PER_CLASS = 100  # unlabelled images for k-means, and the most labelled ones of a class
+
+
+class Gcd(Method):
+    final: GcdNetwork
+
+    def __init__(self, backbone: Backbone, settings: GcdSettings, context: Context) -> None:
+        super().__init__()
+        self.settings, self.context = settings, context
+        self.final = GcdNetwork(backbone, settings, context.classes, context.pools.known, context.pools.tree)
+        labelled = context.batch_size if settings.labelled_only else context.batch_size // 2
+        self.streams = {"labelled": Stream(labelled, ("weak", "weak"))}
+        if not settings.labelled_only:
+            self.streams["unlabelled"] = Stream(context.batch_size - labelled, ("weak", "weak"))
+        weights = {
+            "contrast": settings.contrast_weight,
+            "distil": settings.distil_weight,
+            "entropy": settings.distil_weight,
+            "supcon": settings.supcon_weight,
+            "label": settings.label_weight,
+            "node": settings.node_weight * (settings.tree_head != "none"),
+            "cut": settings.cut_weight * (settings.tree_head == "conditional"),
+        }
+        self._weights = {name: weight for name, weight in weights.items() if weight}
+        self.term_names = list(self._weights)
+
+    def stops(self, step: int, rows: int) -> np.ndarray:
+        """(nodes, rows): where each row's random cut stops."""
+        assert self.final.tree_head
+        tree = self.final.tree_head.tree
+        stops = np.zeros((len(tree.parents), rows), bool)
+        draws = Dice.at(np.arange(rows), self.context.seed, "cut", step).table("stops", len(tree.internal) - 1)
+        stops[tree.internal[1:]] = self.settings.cut_probability > draws.T
+        return stops
+
+    def forward(self, batch: Batch) -> Outcome:
+        network, settings, ranks = self.final, self.settings, self.context.ranks
+        streams = [(len(rows.own), rows.total) for rows in batch.rows.values()]
+        tokens = network.tokens(torch.cat([rows.views for rows in batch.rows.values()], dim=1).flatten(0, 1))
+        teacher = losses.teacher_temperature(batch.step / self.context.steps)
+
+        weights = network.weights()
+        if settings.meta != "none":
+            embedded = network.embed(tokens, weights, ranks, streams)
+            weights = network.inner_step(embedded, weights, teacher, ranks, exact=settings.meta == "second_order")
+        features, projections, cosines = embedded = network.embed(tokens, weights, ranks, streams)
+
+        labels = ranks.gather(batch.rows["labelled"].labels, count := batch.rows["labelled"].total)
+        found = network.label_free_losses(embedded, teacher)
+        found["supcon"] = losses.contrast(projections[:, :count], labels, settings.supcon_temperature)
+        found["label"] = losses.classification(cosines[:, :count], labels)
+        if head := network.tree_head:
+            scores, both = head(features[:, :count].flatten(0, 1)), labels.repeat(2)
+            found["node"] = head.node_loss(scores, both)
+            if "cut" in self._weights:
+                found["cut"] = head.cut_loss(scores, both, upload(self.stops(batch.step, 2 * count), labels.device))
+        terms = torch.stack([weight * found[name] for name, weight in self._weights.items()])
+        return Outcome(terms, features[0].detach(), cosines[0].argmax(dim=1))
+
+    def _features(self, scan: Scan, ids: Ids) -> Tensor:
+        learner = self.final.learner
+        features = learner.prototypes.new_zeros(len(ids), learner.prototypes.shape[1])
+        with progress("Placing prototypes", len(ids)) as show:
+            for chunk, views in scan(ids, ("centre",)):
+                places = ids.searchsorted(chunk)
+                features[upload(places, features.device)] = learner(self.final.tokens(views[0]), False)[0]
+                show(min(len(ids), int(places[-1]) * self.context.ranks.count), "")
+        return self.context.ranks.sum(features).cpu()
+
+    @torch.no_grad()
+    def prepare(self, scan: Scan) -> None:
+        """Start the prototypes from k-means on a sample, which is never more than a short run would see anyway."""
+        if self.settings.initialise == "random":
+            return
+        context, pools, known = self.context, self.context.pools, len(self.context.pools.known)
+        each = int(np.clip(context.steps * context.batch_size // context.classes, 2, SAMPLE_PER_CLASS))
+        labelled, unlabelled = (
+            ids[Dice.at(ids, context.seed, "prototypes").uniform("order").argsort()]
+            for ids in (pools.labelled, pools.unlabelled)
+        )
+        labelled = np.sort(np.concatenate([labelled[pools.labels[labelled] == label][:each] for label in range(known)]))
+        pinned = self._features(scan, labelled)
+        if self.settings.labelled_only:  # the novel prototypes stay random
+            free, clusters = pinned[:0], known
+        else:
+            free, clusters = self._features(scan, np.sort(unlabelled[: each * context.classes])), context.classes
+        labels = torch.from_numpy(pools.labels[labelled])
+        centres = semi_supervised_kmeans(pinned, labels, free, known, clusters, context.seed)
+        placed = centres.any(dim=1).nonzero()[:, 0]  # GCD's draw can leave a known class with no label
+        prototypes = self.final.learner.prototypes
+        prototypes[placed.to(prototypes.device)] = centres[placed].to(prototypes.device)

@@ -1,0 +1,125 @@
+"""A frozen trunk, the parts that adapt, and the tree head, which does not."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from ...data.taxonomy import Taxonomy
+from ...kernels.collectives import Ranks
+from ..backbones import Backbone
+from ..method import Classifier, Weights
+from ..settings import GcdSettings
+from ..tree import Tree
+from . import losses
+from .last_block import LastBlock, Tokens
+from .tree_head import TreeHead
+
+PROJECTOR = (2048, 2048, 256)
+
+
+class Embedded(NamedTuple):
+    """Each is (2, rows, ...): the two views."""
+
+    features: Tensor  # of unit length
+    projections: Tensor  # of unit length
+    cosines: Tensor  # with the prototypes
+
+
+class Learner(nn.Module):
+    """All that the inner step and test-time adaptation change."""
+
+    def __init__(self, backbone: Backbone, classes: int) -> None:
+        super().__init__()
+        self.last = LastBlock(backbone)
+        first, second, third = layers = [
+            nn.Linear(inputs, outputs) for inputs, outputs in zip((backbone.width, *PROJECTOR), PROJECTOR, strict=False)
+        ]
+        for layer in layers:
+            nn.init.trunc_normal_(layer.weight, std=0.02)
+            nn.init.zeros_(layer.bias)
+        self.projector = nn.Sequential(first, nn.GELU(), second, nn.GELU(), third)
+        self.prototypes = nn.Parameter(F.normalize(torch.randn(classes, backbone.width)))
+
+    def forward(self, tokens: Tokens, project: bool = True) -> tuple[Tensor, Tensor, Tensor]:
+        h = self.last(tokens)
+        features = F.normalize(h)
+        projections = F.normalize(self.projector(h)) if project else h[:, :0]
+        return features, projections, features @ F.normalize(self.prototypes).T
+
+
+class GcdNetwork(Classifier):
+    def __init__(
+        self, backbone: Backbone, settings: GcdSettings, classes: int, known: Sequence[str], tree: Taxonomy | None
+    ) -> None:
+        super().__init__()
+        self.settings, self.backbone = settings, backbone
+        self.learner = Learner(backbone, classes)
+        self.tree_head = None
+        if settings.tree_head != "none":
+            assert tree
+            self.tree_head = TreeHead(Tree(tree, known), backbone.width, settings.tree_head == "conditional")
+        self.eval()
+
+    def train(self, mode: bool = True) -> "GcdNetwork":
+        """Nothing here is random or keeps statistics, and the trunk must stay so for its output to be cached."""
+        return super().train(False)
+
+    @torch.no_grad()
+    def tokens(self, inputs: Tensor) -> Tokens:
+        """From images, or from the trunk's cached output for them."""
+        if inputs.dim() == 4:  # in pieces, since a CPU is fastest within its cache
+            inputs = torch.cat([self.backbone(piece) for piece in inputs.split(4096 if inputs.is_cuda else 16)])
+        return self.learner.last.prepare(inputs.to(self.learner.prototypes.dtype))
+
+    def weights(self) -> Weights:
+        """The adaptable weights. A stored model's are frozen, so they are told by name."""
+        return {name: p for name, p in self.learner.named_parameters() if not name.startswith("last.norm.")}
+
+    def embed(self, tokens: Tokens, weights: Weights, ranks: Ranks, streams: Sequence[tuple[int, int]]) -> Embedded:
+        """The global batch. `tokens` are (view, stream, row); `streams` gives each one's own and total rows."""
+        parts = torch.func.functional_call(self.learner, weights, (tokens,))
+        own = torch.cat(parts, dim=1).unflatten(0, (2, -1)).transpose(0, 1).split([rows for rows, _ in streams])
+        whole = torch.cat([ranks.gather(rows, total) for rows, (_, total) in zip(own, streams, strict=True)])
+        return Embedded(*whole.transpose(0, 1).split([part.shape[1] for part in parts], dim=2))
+
+    def label_free_losses(self, embedded: Embedded, teacher: float) -> dict[str, Tensor]:
+        images = torch.arange(embedded.cosines.shape[1], device=embedded.cosines.device)
+        return {
+            "contrast": losses.contrast(embedded.projections, images, self.settings.contrast_temperature),
+            "distil": losses.distillation(embedded.cosines, teacher),
+            "entropy": self.settings.entropy_weight * losses.entropy_gap(embedded.cosines),
+        }
+
+    def inner_step(self, embedded: Embedded, weights: Weights, teacher: float, ranks: Ranks, exact: bool) -> Weights:
+        """One step down the label-free loss (Eqs. 8 and 9). With `exact`, gradients pass through its gradient."""
+        found, share = self.label_free_losses(embedded, teacher), self.settings.inner_contrast
+        loss = share * found["contrast"] + (1 - share) * (found["distil"] + found["entropy"])
+        gradients = torch.autograd.grad(loss, list(weights.values()), create_graph=exact)
+        if ranks.count > 1:
+            flat = ranks.mean(torch.cat([gradient.flatten() for gradient in gradients]))
+            gradients = flat.split([gradient.numel() for gradient in gradients])
+        return {
+            name: torch.add(weight, gradient.view_as(weight), alpha=-self.settings.inner_lr)
+            for (name, weight), gradient in zip(weights.items(), gradients, strict=True)
+        }
+
+    def _score(self, inputs: Tensor, weights: Weights) -> dict[str, Tensor]:
+        features, _, cosines = torch.func.functional_call(self.learner, weights, (self.tokens(inputs), False))
+        if self.tree_head is None:
+            return {"target": cosines}
+        return {"target": cosines, "nodes": self.tree_head.probabilities(self.tree_head(features)).T}
+
+    def forward(self, images: Tensor) -> dict[str, Tensor]:
+        return self._score(images, {})
+
+    def adapted(self, views: Tensor, weights: Weights | None) -> tuple[dict[str, Tensor], Weights]:
+        rows = views.shape[1]
+        with torch.enable_grad():
+            start = {name: weight.detach().requires_grad_() for name, weight in (weights or self.weights()).items()}
+            embedded = self.embed(self.tokens(views[1:].flatten(0, 1)), start, Ranks(), [(rows, rows)])
+            stepped = self.inner_step(embedded, start, losses.TEACHER_END, Ranks(), exact=False)
+        stepped = {name: weight.detach() for name, weight in stepped.items()}
+        return self._score(views[0], stepped), stepped

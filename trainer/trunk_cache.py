@@ -1,0 +1,121 @@
+"""A frozen trunk's output for a few fixed views of each image, on disk.
+
+Entries are found by the image's content, under a folder named after the trunk's weights and the
+augmentation. So runs with other seeds, splits or methods share them. View 0 is the evaluation's.
+"""
+
+import hashlib
+import shutil
+import uuid
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..console import progress, say
+from ..data.augment.views import View
+from ..data.chance import Dice
+from ..data.loader import Loader
+from ..data.pixels import upload
+from ..data.prefetch import ahead
+from ..data.split import Ids
+from ..errors import Failed, TaxoscopeError
+from ..methods.backbones import Backbone
+from ..storage import cache_folder, replacing
+
+FORMAT = 1
+_SEGMENT_BYTES = 2**25  # of one file, and so the most work that a kill can lose
+
+
+class TrunkCache:
+    """A `Supply` whose views are (rows, tokens, width) in float16."""
+
+    def __init__(self, loader: Loader, trunk: Backbone, views: int) -> None:
+        self._loader, self._trunk, self._views = loader, trunk, views
+        self._digests = loader.shards.index["digest"]
+        name = hashlib.sha256(
+            repr((FORMAT, loader.views, loader.side, trunk.architecture, trunk.mixed_precision)).encode()
+        )
+        for weight in trunk.state_dict().values():
+            name.update(weight.cpu().numpy().tobytes())
+        self._folder = cache_folder() / f"trunk-{name.hexdigest()[:16]}"
+        self._folder.mkdir(exist_ok=True)
+        with torch.no_grad():
+            shape = trunk(torch.zeros(1, 3, *[loader.views.size] * 2, device=loader.device)).shape[1:]
+        self._entry = np.dtype([("digest", "<u8"), ("tokens", "<f2", tuple(shape))])
+        self.open()
+
+    def open(self) -> None:
+        """Find what is stored. `_where[view, id]` is a segment and a row in it, or -1."""
+        self._segments: list[np.ndarray] = []
+        self._where = np.full((self._views, len(self._digests), 2), -1)
+        for view in range(self._views):
+            found: dict[int, tuple[int, int]] = {}
+            for path in sorted(self._folder.glob(f"view-{view}-*.npy")):
+                segment = self._map(path)
+                found |= {digest: (len(self._segments), row) for row, digest in enumerate(segment["digest"].tolist())}
+                self._segments.append(segment["tokens"])
+            self._where[view] = [found.get(digest, (-1, -1)) for digest in self._digests.tolist()]
+
+    def _map(self, path: Path) -> np.ndarray:
+        try:
+            return np.load(path, mmap_mode="r", allow_pickle=False)  # type: ignore[no-any-return]
+        except (ValueError, EOFError):
+            raise TaxoscopeError(f"{path} is damaged. Remove it, and it will be made again.") from None
+
+    @torch.no_grad()
+    def _store(self, ids: Ids, view: int) -> None:
+        images, size = self._loader.images(), self._loader.chunk_size
+        kind: View = "weak" if view else "centre"
+
+        def fetch(chunk: Ids) -> Any:
+            return images.fetch(chunk, (kind,), [Dice.at(self._digests[chunk], "fixed view", view)])
+
+        chunks = ahead(fetch, np.split(ids, range(size, len(ids), size)), depth=2)
+        entries = np.empty(len(ids), self._entry)
+        entries["digest"] = self._digests[ids]
+        entries["tokens"] = torch.cat([self._trunk(images.draw(chunk)[0]).half() for chunk in chunks]).cpu().numpy()
+        with replacing(self._folder / f"view-{view}-{uuid.uuid4().hex}.npy") as scratch, scratch.open("wb") as file:
+            np.save(file, entries, allow_pickle=False)
+
+    def fill(self, needs: list[tuple[Ids, int]], rank: int, ranks: int, told_to_stop: Callable[[], bool]) -> None:
+        """Store this rank's share of what is missing. `open` then finds all ranks' work."""
+        per_segment = max(1, _SEGMENT_BYTES // self._entry.itemsize)
+        work, wanted, missing = [], 0, 0
+        for view in range(self._views):
+            ids = np.unique(np.concatenate([ids if view < views else ids[:0] for ids, views in needs]))
+            absent = ids[self._where[view, ids, 0] < 0]
+            mine = absent[absent % ranks == rank]  # by id, so ranks agree even if they looked at different times
+            work += [(mine[start : start + per_segment], view) for start in range(0, len(mine), per_segment)]
+            wanted, missing = wanted + len(ids), missing + len(absent)
+        gigabytes = self._entry.itemsize / 2**30
+        say(
+            f"Trunk cache in {self._folder}: {wanted * gigabytes:.2f} GB, of which {missing * gigabytes:.2f} GB is new."
+        )
+        if missing * self._entry.itemsize > shutil.disk_usage(self._folder).free:
+            raise Failed(f"{self._folder} has no room for that. Set TAXOSCOPE_CACHE, or lower method.cache_views.")
+        with progress("Caching", sum(len(ids) for ids, _ in work)) as show:
+            done = 0
+            for ids, view in work:
+                if told_to_stop():
+                    return
+                self._store(ids, view)
+                show(done := done + len(ids), "")
+
+    def fetch(self, ids: Ids, views: tuple[View, ...], dice: list[Dice]) -> Any:
+        """An image's weak views are different stored ones, the evaluation's among them."""
+        drawn = iter(dice[0].permutations("stored views", self._views).T)
+        tokens = np.empty((len(views), len(ids), *self._entry["tokens"].shape), np.float16)
+        for place, kind in enumerate(views):
+            where = self._where[0 if kind == "centre" else next(drawn), ids]
+            if where.min() < 0:
+                raise Failed(f"Files have gone from {self._folder}. The same command makes them again.")
+            for row, (segment, entry) in enumerate(where.tolist()):
+                tokens[place, row] = self._segments[segment][entry]
+        return tokens
+
+    def draw(self, fetched: Any) -> Tensor:
+        return upload(fetched, self._loader.device)
