@@ -12,6 +12,7 @@ import torch.distributed as dist
 from PIL import Image
 
 import taxoscope
+from taxoscope.data.taxonomy import Taxonomy
 from taxoscope.kernels.operators import choose
 from taxoscope.storage import locked
 from taxoscope.trainer import recipes
@@ -21,19 +22,20 @@ from taxoscope.trainer.loop import Loop
 from taxoscope.trainer.training import make_loop, make_method
 
 # Images a class, their size, and their format. The JPEGs are as large as ImageNet's, about 100 kB.
-_KINDS = {"cifar100_tida": (50, (32, 32), "png"), "imagenet100_tida": (12, (500, 375), "jpg")}
+_KINDS = {"cifar100": (50, (32, 32), "png"), "imagenet100": (12, (500, 375), "jpg")}
 
 
 def stand_in(recipe: str) -> Path:
     """Shards of 100 classes of textured noise, in the shape of a recipe's data. They are made once."""
-    count, size, suffix = _KINDS[recipe]
-    out = Path(tempfile.gettempdir()) / f"taxoscope-stand-in-{os.getuid()}-{recipe}"
+    kind = recipe.partition("_")[0]
+    (count, size, suffix), names = _KINDS[kind], Taxonomy.named("cifar100_hier").leaves
+    out = Path(tempfile.gettempdir()) / f"taxoscope-stand-in-{os.getuid()}-{kind}"
     with locked(out.with_suffix(".lock")), tempfile.TemporaryDirectory() as scratch:
         if not out.exists():
             random = np.random.default_rng(0)
             for number in range(100 * count):
                 coarse = Image.fromarray(random.integers(0, 256, (size[1] // 4, size[0] // 4, 3), dtype=np.uint8))
-                (folder := Path(scratch) / f"{number % 100:03d}").mkdir(exist_ok=True)
+                (folder := Path(scratch) / names[number % 100]).mkdir(exist_ok=True)
                 coarse.resize(size, Image.Resampling.BICUBIC).save(folder / f"{number}.{suffix}", quality=90)
             taxoscope.pack(scratch, out)
     return out

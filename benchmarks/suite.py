@@ -15,6 +15,7 @@ _CPU = {
     "large_heads": "heads 10000 1024",
     "large_heads_memory": "heads 10000 1024 memory",
     "saving": "saving",
+    "second_order_step": "meta step",
 }
 # The most telling first, since `make gpu-check` stops when its time is up.
 _GPU = {
@@ -24,6 +25,7 @@ _GPU = {
     "heads": "heads 100 256 compiled",
     "large_heads_memory": "heads 10000 4096 memory",
     "large_heads": "heads 10000 4096",
+    "second_order_step": "meta step vit_base_patch16_224 224 256",  # no weights, so that it runs offline
     "saving": "saving",
 }
 SUITE = _GPU if ON_GPU else _CPU

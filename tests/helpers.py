@@ -102,3 +102,19 @@ def photo_folder(root, classes=4, train=10, test=3, size=(12, 12), suffix="png",
             split = ("train" if image < train else "test") if test else ""
             picture(root / split / name / f"{image}.{suffix}", image, size, tint=number)
     return root
+
+
+def random_tree(seed, nodes=25):
+    """Edges of a tree of any shape, with chains of single children, and its leaves."""
+    random = np.random.default_rng(seed)
+    edges = [
+        (f"n{random.integers(max(0, child - 1 - seed * 2), child):02d}", f"n{child:02d}") for child in range(1, nodes)
+    ]
+    edges += [("n00", "near"), ("n01", "far"), ("n01", "farther")]
+    return edges, sorted({child for _, child in edges} - {parent for parent, _ in edges})
+
+
+def ancestry(edges, node):
+    """From the root down to `node`."""
+    parents = {child: parent for parent, child in edges}
+    return [*ancestry(edges, parents[node]), node] if node in parents else [node]

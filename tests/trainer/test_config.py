@@ -1,7 +1,9 @@
 import json
 import math
+import sys
 
 import pytest
+from helpers import ROOT, command
 
 from taxoscope import TaxoscopeError
 from taxoscope.trainer import recipes
@@ -71,3 +73,8 @@ def test_a_wrong_file_is_named(tmp_path, text, message):
     (tmp_path / "mine.yaml").write_text(text)
     with pytest.raises(TaxoscopeError, match=f"mine.yaml.*{message}"):
         recipes.load(tmp_path / "mine.yaml")
+
+
+def test_the_settings_page_is_current():
+    page = command("docs/settings.py", prefix=[sys.executable], cwd=ROOT).stdout
+    assert page == (ROOT / "docs/settings.md").read_text(), "run: python docs/settings.py > docs/settings.md"

@@ -1,0 +1,199 @@
+import copy
+import math
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from helpers import assert_same_bits
+
+from taxoscope import TaxoscopeError
+from taxoscope.data.loader import Batch, Rows
+from taxoscope.data.plan import share
+from taxoscope.data.split import Pools
+from taxoscope.data.taxonomy import Taxonomy
+from taxoscope.kernels.collectives import Ranks
+from taxoscope.kernels.kmeans import semi_supervised_kmeans
+from taxoscope.kernels.operators import TORCH
+from taxoscope.methods.backbones import build_backbone
+from taxoscope.methods.gcd import losses, network
+from taxoscope.methods.gcd.last_block import LastBlock
+from taxoscope.methods.gcd.method import Gcd
+from taxoscope.methods.method import Context
+from taxoscope.methods.settings import GcdSettings, ModelSettings
+
+TREE = Taxonomy([("root", "x"), ("root", "c"), ("x", "a"), ("x", "b")])
+LABELS = torch.tensor([0, 1, 2, 0, 1])
+TAXO = {"tree_head": "conditional", "meta": "second_order", "inner_lr": 0.05, "cut_probability": 0.5}
+
+
+def vit():
+    torch.manual_seed(0)
+    backbone = build_backbone(ModelSettings(backbone="test_vit", image_size=32)).double()
+    for parameter in backbone.parameters():  # away from the ones and zeros that would hide a mistake
+        parameter.data += 0.2 * torch.randn_like(parameter)
+    return backbone
+
+
+def make(ranks=Ranks(), **settings):  # noqa: B008
+    pools = Pools(np.arange(5), np.arange(5, 11), np.array([*LABELS, *[-1] * 6]), ("a", "b", "c"), TREE)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(network, "PROJECTOR", (16, 16, 8))
+        method = Gcd(vit(), GcdSettings(**settings), Context(5, pools, 0, 100, 11, ranks, TORCH)).double()
+    for parameter in (
+        [*method.final.learner.projector.parameters(), *method.final.tree_head.parameters()]
+        if method.final.tree_head
+        else []
+    ):
+        parameter.data.normal_(std=0.2)
+    return method
+
+
+def batch_for(ranks=Ranks()):  # noqa: B008
+    generator, rows = torch.Generator().manual_seed(1), {}
+    for pool, labels in (("labelled", LABELS), ("unlabelled", torch.full((6,), -1))):
+        views = torch.rand(2, len(labels), 3, 32, 32, generator=generator).double()
+        own = share(len(labels), ranks.index, ranks.count)
+        rows[pool] = Rows(own, len(labels), torch.tensor(own), labels[own], views[:, own])
+    return Batch(6, rows)
+
+
+def trained(method):
+    return [parameter for parameter in method.parameters() if parameter.requires_grad]
+
+
+def gradient(method, ranks=Ranks()):  # noqa: B008
+    found = torch.autograd.grad(method(batch_for(ranks)).terms.sum(), trained(method))
+    return ranks.mean(torch.cat([part.flatten() for part in found]))
+
+
+def test_the_class_tokens_row_is_exactly_timms():
+    whole, images = vit(), torch.rand(3, 3, 32, 32).double()
+    trunk = copy.deepcopy(whole)
+    last = LastBlock(trunk)
+    got, expected = last(last.prepare(trunk(images))), whole(images)
+    torch.testing.assert_close(got, expected)
+    torch.testing.assert_close(
+        torch.autograd.grad(got.sin().sum(), last.block.parameters()),
+        torch.autograd.grad(expected.sin().sum(), whole.network.blocks[-1].parameters()),
+    )
+    assert not trained(trunk) and trained(last) == list(last.block.parameters())
+    with pytest.raises(TaxoscopeError, match="plain ViT"):
+        LastBlock(build_backbone(ModelSettings(backbone="test_resnet", image_size=32)))
+
+
+def test_simgcds_terms_match_their_definitions():
+    method, batch, whole = make(entropy_weight=4, contrast_weight=0.5), batch_for(), vit()
+    images = torch.cat([rows.views for rows in batch.rows.values()], dim=1)
+    h = {(view, row): whole(images[view, row][None])[0] for view in range(2) for row in range(11)}
+    z = {key: F.normalize(method.final.learner.projector(value), dim=0) for key, value in h.items()}
+    s = {key: F.normalize(method.final.learner.prototypes) @ F.normalize(value, dim=0) for key, value in h.items()}
+    labelled = [key for key in h if key[1] < 5]
+
+    def pull(key, positive, among, temperature):
+        total = sum((z[key] @ z[other] / temperature).exp() for other in among if other != key)
+        return -((z[key] @ z[positive] / temperature).exp() / total).log()
+
+    def mean(values):
+        return torch.stack(list(values)).mean(0)
+
+    teacher = 0.07 - 0.03 * 6 / 15  # step 6 of the 15 that stand for 30 epochs in 200
+    average = mean((value / 0.1).softmax(0) for value in s.values())
+    same = {key: [o for o in labelled if o != key and LABELS[o[1]] == LABELS[key[1]]] for key in labelled}
+    expected = {
+        "contrast": 0.5 * mean(pull((v, r), (1 - v, r), h, 1.0) for v, r in h),
+        "distil": 0.65 * mean(-(s[1 - v, r] / teacher).softmax(0) @ (s[v, r] / 0.1).softmax(0).log() for v, r in h),
+        "entropy": 0.65 * 4 * (math.log(5) + average @ average.log()),
+        "supcon": 0.35 * mean(mean(pull(key, other, labelled, 0.07) for other in same[key]) for key in labelled),
+        "label": 0.35 * mean(-(s[key] / 0.1).softmax(0)[LABELS[key[1]]].log() for key in labelled),
+    }
+    torch.testing.assert_close(dict(zip(method.term_names, method(batch).terms, strict=True)), expected)
+    assert losses.teacher_temperature(0.9) == pytest.approx(0.04)
+
+
+def test_the_outer_loss_is_taken_after_one_label_free_step_with_the_trunk_run_once():
+    meta, plain, calls = make(**TAXO), make(**TAXO | {"meta": "none"}), []
+    inner = make(
+        **TAXO
+        | {
+            "meta": "none",
+            "contrast_weight": 0.35,
+            "supcon_weight": 0,
+            "label_weight": 0,
+            "node_weight": 0,
+            "cut_weight": 0,
+        }
+    )
+    inner(batch_for()).terms.sum().backward()
+    for parameter, twin in zip(plain.parameters(), inner.parameters(), strict=True):
+        if twin.grad is not None:
+            parameter.data -= 0.05 * twin.grad
+    meta.final.backbone.register_forward_hook(lambda _, x, y: calls.append(len(y)))
+    torch.testing.assert_close(meta(batch_for()).terms, plain(batch_for()).terms)
+    assert sum(calls) == 22 and meta.term_names[-2:] == ["node", "cut"]
+
+
+def test_pitfall_21_the_meta_gradient_matches_finite_differences_and_first_order_does_not(monkeypatch):
+    method, distillation, teachers, replay = make(**TAXO), losses.distillation, [], []
+
+    def with_the_teacher_held(cosines, temperature):
+        """The teacher has no gradient by definition, so it must not move between the two evaluations."""
+        if not replay:
+            teachers.append((cosines.detach() / temperature).softmax(2).flip(0))
+            return distillation(cosines, temperature)
+        return -(replay.pop(0) * (cosines / 0.1).log_softmax(2)).sum(2).mean()
+
+    monkeypatch.setattr(losses, "distillation", with_the_teacher_held)
+    exact, rough = gradient(method), gradient(make(**TAXO | {"meta": "first_order"}))
+    start = torch.nn.utils.parameters_to_vector(trained(method)).detach()
+
+    def loss_at(vector):
+        replay.extend(teachers[:2])
+        torch.nn.utils.vector_to_parameters(vector, trained(method))
+        return method(batch_for()).terms.sum().item()
+
+    for direction in (F.normalize(exact - rough, dim=0), F.normalize(torch.randn_like(start), dim=0)):
+        slope = (loss_at(start + 1e-5 * direction) - loss_at(start - 1e-5 * direction)) / 2e-5
+        assert (exact @ direction).item() == pytest.approx(slope, rel=1e-5)
+    assert (exact - rough).norm() > 0.02 * exact.norm()
+
+
+def one_of_two_ranks(rank, folder):
+    torch.distributed.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=2)
+    np.save(folder / f"{rank}.npy", gradient(make(Ranks(rank, 2), **TAXO), Ranks(rank, 2)).numpy())
+
+
+def test_pitfall_20_the_meta_gradient_is_the_same_on_two_uneven_ranks(tmp_path, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    torch.multiprocessing.spawn(one_of_two_ranks, (tmp_path,), nprocs=2)
+    np.testing.assert_allclose(np.load(tmp_path / "1.npy"), gradient(make(**TAXO)).numpy(), rtol=1e-7, atol=1e-10)
+
+
+def test_adaptation_is_the_inner_step_and_leaves_the_model_alone():
+    model, views = make(**TAXO).final, torch.rand(3, 6, 3, 32, 32).double()
+    before = {name: tensor.numpy().copy() for name, tensor in model.state_dict().items()}
+    with torch.no_grad():
+        scores, once = model.adapted(views, None)
+        _, twice = model.adapted(views, once)
+    assert_same_bits(before, {name: tensor.numpy() for name, tensor in model.state_dict().items()})
+    stepped = copy.deepcopy(model)
+    for expected in (once, twice):
+        _, z, cosines = (part.unflatten(0, (2, 6)) for part in stepped.learner(stepped.tokens(views[1:].flatten(0, 1))))
+        classifier = losses.distillation(cosines, 0.04) + losses.entropy_gap(cosines)
+        stepped.zero_grad()
+        (0.35 * losses.contrast(z, torch.arange(6), 1.0) + 0.65 * classifier).backward()
+        torch.optim.SGD(trained(stepped), lr=0.05).step()
+        torch.testing.assert_close(expected, stepped.weights())
+        if expected is once:
+            torch.testing.assert_close(scores, stepped(views[0]))
+
+
+def test_k_means_keeps_the_known_clusters_and_finds_the_others():
+    torch.manual_seed(0)
+    truth = torch.arange(240) % 6
+    points = F.normalize(torch.eye(6, 16)[truth] + 0.1 * torch.randn(240, 16))
+    labelled = (truth < 3) & (torch.arange(240) < 24)
+    centres = semi_supervised_kmeans(points[labelled], truth[labelled], points[~labelled], 3, 6, seed=0)
+    found = centres.argmax(dim=1).tolist()
+    assert found[:3] == [0, 1, 2] and sorted(found) == list(range(6))
+    torch.testing.assert_close(centres, F.normalize(torch.stack([points[truth == c].sum(0) for c in found])))

@@ -1,0 +1,142 @@
+"""Whole runs of SimGCD and Taxo-GCD."""
+
+import json
+import os
+import signal
+
+import pytest
+from helpers import assert_same_bits, checkpoint_tensors, command, losses, photo_folder, start, wait_until
+
+import taxoscope
+from taxoscope import TaxoscopeError
+from taxoscope.data.taxonomy import Taxonomy
+
+SMALL = {
+    "model.backbone": "test_vit",
+    "model.image_size": 32,
+    "split.known_classes": 4,
+    "train.batch_size": 10,
+    "train.steps": 8,
+    "train.lr": 0.01,
+    "method.inner_lr": 0.01,
+    "method.cache_views": 2,
+    "checkpoint.every": 2,
+    "checkpoint.keep": 1,
+    "log.every": 1,
+    "tracking.enabled": False,
+}
+
+
+def arguments(data, run, settings=None, recipe="cifar100_hier_taxogcd"):
+    return ["train", recipe, "--data", data, "--run", run, *(f"{k}={v}" for k, v in (SMALL | (settings or {})).items())]
+
+
+def pack(folder, parents="xxyyxy"):
+    photo_folder(folder / "in", classes=6, train=8, test=4, size=(32, 32))
+    (folder / "tree.csv").write_text("parent,child\n" + "".join(f"{p},class{n:02d}\n" for n, p in enumerate(parents)))
+    return taxoscope.pack(folder / "in", folder / "data", taxonomy=folder / "tree.csv")
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("TAXOSCOPE_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+@pytest.fixture
+def unbroken(once):
+    return once("taxogcd", lambda folder: command(*arguments(pack(folder), folder / "run")))
+
+
+def test_results_the_placed_tree_and_adaptation(unbroken, capsys):
+    run = unbroken / "run"
+    results = json.loads((run / "results.json").read_text())
+    assert results["protocol"] == "taxogcd" and results["all"] > 80 and results["cpb"] > 30
+    placed = Taxonomy.read(run / "taxonomy.csv")
+    assert sorted(placed.leaves) == ["class00", "class01", "class02", "class03", "novel-4", "novel-5"]
+    before = {path: path.read_bytes() for path in run.glob("*.*")}
+    assert taxoscope.evaluate(run) == results
+    assert "Trunk cache" in capsys.readouterr().err
+    assert json.loads(command("eval", run, "--adapt", "--json").stdout)["adaptation"] == "per_batch"
+    assert taxoscope.evaluate(run, cumulative=True)["adaptation"] == "cumulative"
+    assert {path: path.read_bytes() for path in run.glob("*.*")} == before
+
+
+def test_a_killed_run_resumes_to_the_same_bits_wherever_the_novel_leaves_are(unbroken, tmp_path):
+    words = arguments(pack(tmp_path, parents="xxyyyx"), run := tmp_path / "run")
+    process = start(*words)
+    wait_until(lambda: list(run.glob("checkpoints/step-*")))
+    os.killpg(process.pid, signal.SIGKILL)
+    process.communicate()
+    assert "0.00 GB is new" in command(*words).stderr
+    assert_same_bits(checkpoint_tensors(run, 8), checkpoint_tensors(unbroken / "run", 8))
+
+
+def test_two_uneven_ranks_under_zero_2_give_the_same_losses(unbroken, tmp_path):
+    command(*arguments(unbroken / "data", tmp_path / "run", {"train.zero_stage": 2}), "--nproc", 2)
+    assert losses(tmp_path / "run") == pytest.approx(losses(unbroken / "run"), rel=1e-3)
+
+
+def test_the_cache_holds_the_trunks_output_for_the_evaluations_view(unbroken, tmp_path):
+    import numpy as np
+    import torch
+
+    from taxoscope.inference.stored import load_model
+    from taxoscope.kernels.collectives import Ranks
+    from taxoscope.trainer.inputs import fill_cache, make_loader
+    from taxoscope.trainer.job import reopen
+
+    job, (model, _) = reopen(unbroken / "run", None), load_model(unbroken / "run/model.safetensors")
+    loader, ids = make_loader(job, torch.device("cpu"), Ranks()), np.arange(5, 15)
+    ((_, images),) = loader.scan(ids, ("centre",), "x")
+    loader.cached = fill_cache(job, loader, model.backbone, [(ids, 2)], lambda: False)
+    loader.cached.open()
+    ((_, (centre, first, second)),) = loader.scan(ids, ("centre", "weak", "weak"), "x")
+    torch.testing.assert_close(centre.float(), model.backbone(images[0]), atol=2e-3, rtol=2e-3)
+    assert [torch.equal(c, f) + torch.equal(c, s) for c, f, s in zip(centre, first, second, strict=True)] == [1] * 10
+
+
+@pytest.mark.parametrize(
+    ("recipe", "settings", "terms"),
+    [
+        ("cifar100_simgcd", {"method.cache_views": 0}, "contrast distil entropy supcon label"),
+        (
+            "cifar100_lt_taxogcd",
+            {
+                "method.labelled_only": True,
+                "method.meta": "first_order",
+                "method.tree_head": "shared",
+                "method.supcon_weight": 0,
+            },
+            "contrast distil entropy label node",
+        ),
+    ],
+)
+def test_switches(unbroken, tmp_path, recipe, settings, terms):
+    command(*arguments(unbroken / "data", tmp_path / "run", settings | {"train.steps": 2}, recipe))
+    line = json.loads((tmp_path / "run/metrics.jsonl").read_text().splitlines()[0])
+    assert [name.removeprefix("loss_") for name in line if name.startswith("loss_")] == terms.split()
+
+
+def test_tida_is_scored_against_a_given_tree_and_cannot_adapt(unbroken, tmp_path):
+    settings = {"train.steps": 30, "train.batch_size": 16, "tracking.enabled": False}
+    results = taxoscope.train("digits_tida", unbroken / "data", tmp_path / "run", overrides=settings)
+    assert results["coarse_accuracy"] >= 100 / 3 and results["near_leaf_accuracy_seen"] == 100
+    with pytest.raises(TaxoscopeError, match="no test-time adaptation"):
+        taxoscope.evaluate(tmp_path / "run", adapt=True)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({}, "no leaf for the classes '0', '1'"),
+        ({"split.taxonomy": "null"}, "needs a taxonomy"),
+        ({"split.taxonomy": "null", "train.batch_size": 1}, "less than one image"),
+        ({"method.cache_views": 1}, "method.cache_views=1"),
+        ({"method.node_wieght": 1}, "Did you mean method.node_weight"),
+        ({"method.name": "other"}, "method.name=other"),
+    ],
+)
+def test_bad_input(digits, tmp_path, settings, message):
+    with pytest.raises(TaxoscopeError, match=message):
+        taxoscope.train("cifar100_hier_taxogcd", digits, tmp_path / "run", overrides=SMALL | settings)
