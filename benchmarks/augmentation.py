@@ -1,5 +1,7 @@
 """Views a second on one core, batched and through PIL: three weak and one strong, as in a CIFAR step."""
 
+from statistics import median
+
 import numpy as np
 import torch
 from PIL import Image
@@ -30,7 +32,7 @@ def main() -> None:
         torch.stack([four_views(*[Image.fromarray(image)] * 2) for image in pixels.numpy()])
 
     times = race({"batched": batched, "pil": pil}, rounds=9)
-    rates = {f"{name}_views_per_second": 4 * BATCH / time["median"] for name, time in times.items()}
+    rates = {f"{name}_views_per_second": 4 * BATCH / median(time) for name, time in times.items()}
     report({"seconds": times, **rates, "speed_up": ratio(times, "pil", "batched")})
 
 

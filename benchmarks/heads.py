@@ -17,7 +17,7 @@ from taxoscope.methods.tida.heads import Heads
 from taxoscope.methods.tida.targets import draw_mixing
 
 from . import eager
-from .measuring import DEVICE, ON_GPU, apart, peak_gb, race, ratio, report, used_gb
+from .measuring import DEVICE, ON_GPU, apart, peak_gb, race, ratio, report, seconds, used_gb
 
 WIDTH = 512
 
@@ -89,16 +89,15 @@ def bandwidth(problem: Problem) -> dict[str, Any]:
 
 def main(classes: str, batch: str, mode: str = "time") -> Any:
     if mode == "memory":
-        peaks = {f"{form}_gb": apart("heads", classes, batch, f"memory-{form}") for form in ("ours", "eager")}
-        return peaks | {"ours_over_eager": peaks["ours_gb"] / peaks["eager_gb"]}
+        ours, plain = (apart("heads", classes, batch, f"memory-{form}") for form in ("ours", "eager"))
+        return {"ours": ours, "eager": plain, "ours_over_eager": {name: ours[name] / plain[name] for name in ours}}
     problem, operators = Problem(int(classes), int(batch)), choose(DEVICE)
     if mode == "bandwidth":
         return bandwidth(problem)
     works = {"ours": problem.ours(operators), "eager": problem.eager()}
     if mode.startswith("memory-"):
         before = used_gb()
-        works[mode.removeprefix("memory-")]()
-        return peak_gb() - before
+        return {"first_call_seconds": seconds(works[mode.removeprefix("memory-")]), "gb": peak_gb() - before}
     if ON_GPU:
         works["torch_form"] = problem.ours(TORCH)
     if mode == "compiled":

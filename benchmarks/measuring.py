@@ -41,15 +41,16 @@ def seconds(work: Callable[[], object], calls: int = 1, lead: int = 0) -> float:
 
 def race(
     works: Mapping[str, Callable[[], object]], rounds: int, calls: int = 1, lead: int = 0
-) -> dict[str, dict[str, float]]:
-    """Seconds a call. The works take turns, so that a drift in the machine's speed touches all alike."""
+) -> dict[str, list[float]]:
+    """Seconds a call, in each round after a warm-up. The works take turns, so that drift touches all alike."""
     times = [{name: seconds(work, calls, lead) for name, work in works.items()} for _ in range(rounds + 1)][1:]
     columns = {name: [turn[name] for turn in times] for name in works}
-    return {name: {"median": statistics.median(t), "min": min(t), "max": max(t)} for name, t in columns.items()}
+    return columns
 
 
-def ratio(times: Mapping[str, Mapping[str, float]], top: str, bottom: str) -> float:
-    return times[top]["median"] / times[bottom]["median"]
+def ratio(times: Mapping[str, list[float]], top: str, bottom: str) -> float:
+    """The median of the rounds' own ratios."""
+    return statistics.median(a / b for a, b in zip(times[top], times[bottom], strict=True))
 
 
 def _status_gb(field: str) -> float:

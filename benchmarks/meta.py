@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 import torch
@@ -64,7 +65,7 @@ def head(file: str, thinning: str, rows: str) -> dict[str, float]:
         (tree_head.node_loss(scores, labels) + tree_head.cut_loss(scores, labels, stops)).backward()
 
     before = used_gb()
-    taken = race({"head": work}, rounds=5)["head"]["median"]
+    taken = median(race({"head": work}, rounds=5)["head"])
     cells = stops.numel()
     return {
         "nodes": len(stops),

@@ -6,6 +6,7 @@ python -m benchmarks.step RECIPE BATCH [memory | memory-whole | memory-bare]
 import copy
 import sys
 from collections.abc import Callable
+from statistics import fmean
 from typing import Any
 
 import torch
@@ -60,13 +61,13 @@ def measure(recipe: str, batch: int, memory_only: bool) -> dict[str, Any]:
         works = {"whole": lambda: next(steps), "bare": bare_stepper(loop.job.config)}
         if recipe == "cifar100_tida":
             works["eager"] = eager.stepper(loop.job, DEVICE, workers=4 if ON_GPU else 0)
-        times = race(works, rounds=3 if ON_GPU else 5, calls=calls, lead=8 * ON_GPU)
+        times = race(works, rounds=3 if ON_GPU else 7, calls=calls, lead=8 * ON_GPU)
         lines = loop.job.run.lines()[0][1:]
         return {
             "seconds": times,
             "whole_over_bare": ratio(times, "whole", "bare"),
             "eager_over_whole": ratio(times, "eager", "whole") if "eager" in times else None,
-            "data_wait_share": sum(line["data_wait_seconds"] for line in lines) / len(lines) / times["whole"]["median"],
+            "data_wait_share": sum(line["data_wait_seconds"] for line in lines) / len(lines) / fmean(times["whole"]),
             "precision": "bf16" if loop.method.final.backbone.mixed_precision else "fp32",
         }
 

@@ -12,7 +12,6 @@ _CPU = {
     "imagenet_step": "step imagenet100_tida 8",
     "augmentation": "augmentation",
     "heads": "heads 100 256 compiled",
-    "large_heads": "heads 10000 1024",
     "large_heads_memory": "heads 10000 1024 memory",
     "saving": "saving",
     "second_order_step": "meta step",

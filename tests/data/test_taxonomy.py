@@ -36,7 +36,7 @@ def test_pitfall_13_cifar100_lt():
     sizes = np.bincount(shards.index["label"][ids])
     assert (len(ids), sizes[0], sizes[-1], sizes[80:].sum(), len(split.scored)) == (10_847, 500, 5, 153, 10_000)
     assert np.bincount(split.pools.labels[split.pools.labelled]).tolist() == [-(-size // 2) for size in sizes[:80]]
-    assert hashlib.sha256(ids.astype("<i8").tobytes()).hexdigest()[:12] == "PINNED"
+    assert hashlib.sha256(ids.astype("<i8").tobytes()).hexdigest()[:12] == "a4ed926e12cc"
     assert set(split.pools.tree.leaves) & set(split.classes) == set(split.pools.known)
 
 

@@ -1,5 +1,6 @@
 """The vectorised tree head against walks over the tree, one image and one node at a time."""
 
+import math
 from itertools import pairwise
 
 import pytest
@@ -56,7 +57,7 @@ def test_the_node_conditional_loss_and_probabilities(case):
     head = TreeHead(case.tree, 4, conditional=True)
     losses = [-torch.stack(case.choices(case.known[label], row)).mean() for row, label in enumerate(case.labels)]
     case.assert_same(head.node_loss(case.scores, case.labels), sum(losses) / ROWS)
-    expected = [torch.tensor(case.choices(node, 0)).sum().exp().item() for node in case.names]
+    expected = [math.exp(sum(choice.item() for choice in case.choices(node, 0))) for node in case.names]
     assert head.probabilities(case.scores)[:, 0].tolist() == pytest.approx(expected)
 
 
