@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..console import progress
 from .augment.views import View, Views
 from .chance import Dice
 from .pixels import Pixels, upload
@@ -122,7 +123,10 @@ class Loader:
     def scan(
         self, ids: Ids, views: tuple[View, ...], purpose: str, size: int | None = None
     ) -> Iterator[tuple[Ids, Tensor]]:
-        """Chunks of this rank's share of `ids`, with their views. Over all ranks, each id comes once."""
+        """Chunks of this rank's share of `ids`, with their views. Over all ranks, each id comes once.
+
+        `purpose` seeds the views, and names the progress bar.
+        """
         mine, size = share(len(ids), self.rank, self.ranks), size or self.chunk_size
         chunks = (ids[start : min(start + size, mine.stop)] for start in mine[::size])
         supply = self.cached or self.images()
@@ -133,4 +137,7 @@ class Loader:
         def finish(fetched: tuple[Ids, Any]) -> tuple[Ids, Tensor]:
             return fetched[0], supply.draw(fetched[1])
 
-        return beside(finish, ahead(fetch, chunks, depth=2), lambda chunk: [chunk[1]], self.device)
+        with progress(purpose, len(ids)) as show:
+            for done, chunk in enumerate(beside(finish, ahead(fetch, chunks, 2), lambda c: [c[1]], self.device), 1):
+                yield chunk
+                show(min(len(ids), done * size * self.ranks), "")

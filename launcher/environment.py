@@ -5,6 +5,7 @@ import re
 import socket
 import subprocess
 import time
+from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -65,6 +66,11 @@ def meeting_place(folder: Path) -> "Store | None":
         store = TCPStore(host, 0, is_master=True, wait_for_workers=False)
         folder.mkdir(parents=True, exist_ok=True)
         write_json(note, {"host": host, "port": store.port})
+        try:
+            others = [f"met {rank}" for rank in range(1, int(environment["WORLD_SIZE"]))]
+            store.wait(others, timedelta(seconds=MEETING_SECONDS))
+        finally:
+            note.unlink()  # a later job with the same number must not find this port
         return store
     deadline = time.monotonic() + MEETING_SECONDS
     while note not in folder.glob(".meeting-*"):  # NFS remembers that a name was absent, but not a listing
@@ -72,4 +78,6 @@ def meeting_place(folder: Path) -> "Store | None":
             raise Failed(f"The first rank never wrote {note}. Put --run on a file system that all nodes share.")
         time.sleep(0.2)
     address = parse_json(note.read_bytes(), note)
-    return TCPStore(address["host"], address["port"])
+    store = TCPStore(address["host"], address["port"])
+    store.set(f"met {environment['RANK']}", "")
+    return store

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
+from functools import cache
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
@@ -16,6 +17,12 @@ LINE_SECONDS = 20  # between progress lines in a log file
 def printable(text: str) -> str:
     """Escape control characters, so that a file or class name cannot drive the terminal."""
     return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
+
+
+@cache
+def _terminal() -> Console:
+    """One for all bars, so that a sweep's appears under the training's."""
+    return Console(stderr=True)
 
 
 def is_first_rank() -> bool:
@@ -34,10 +41,11 @@ def warn(text: str) -> None:
 @contextmanager
 def progress(title: str, total: int, start: int = 0) -> Iterator[Callable[[int, str], None]]:
     """Yield `show(done, note)`. A terminal gets a bar, and a log gets a line now and then."""
+    title = title[:1].upper() + title[1:]
     if sys.stderr.isatty() and is_first_rank():
         note = TextColumn("{task.fields[note]}", markup=False)
         columns = TextColumn(title), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn(), note
-        with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
+        with Progress(*columns, console=_terminal(), transient=True) as bar:
             task = bar.add_task(title, total=total, completed=start, note="")
             yield lambda done, text: bar.update(task, completed=done, note=text)
         return

@@ -7,7 +7,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..console import progress
 from ..data.chance import Dice
 from ..data.loader import Loader
 from ..data.pixels import upload
@@ -59,22 +58,18 @@ def evaluate(
         name: torch.zeros(len(split.scored), dtype=torch.int64, device=device) for name in (*widths, "node", "near")
     }
     totals = torch.zeros(widths["target"], len(split.pools.tree.names) if split.pools.tree else 0, device=device)
-    with progress("Scoring", len(split.scored)) as show:
-        done = 0
-        for ids, scores in _predictions(classifier, loader, split.scored, adaptation):
-            found = {level: scores[level].argmax(dim=1) for level in widths}
-            if hierarchy:
-                nodes = hierarchy.probabilities(scores)
-                found |= {
-                    "node": hierarchy.deepest(nodes, found["target"] >= known),
-                    "near": hierarchy.near_leaf(nodes),
-                }
-                totals.index_add_(0, found["target"], nodes)
-            places = upload(split.scored.searchsorted(ids), device)
-            for name, values in found.items():
-                answers[name][places] = values
-            done += len(ids) * ranks.count
-            show(min(done, len(split.scored)), "")
+    for ids, scores in _predictions(classifier, loader, split.scored, adaptation):
+        found = {level: scores[level].argmax(dim=1) for level in widths}
+        if hierarchy:
+            nodes = hierarchy.probabilities(scores)
+            found |= {
+                "node": hierarchy.deepest(nodes, found["target"] >= known),
+                "near": hierarchy.near_leaf(nodes),
+            }
+            totals.index_add_(0, found["target"], nodes)
+        places = upload(split.scored.searchsorted(ids), device)
+        for name, values in found.items():
+            answers[name][places] = values
     chosen = {name: ranks.sum(values).cpu().numpy() for name, values in answers.items()}
 
     tallies = {IMAGES + level: np.zeros((len(split.classes), width), np.int64) for level, width in widths.items()}

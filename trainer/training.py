@@ -80,7 +80,7 @@ def make_loop(
         _, weights, momenta = checkpoints.load(job.run.checkpoints, start)
         method.load_state_dict(weights)
     else:
-        method.prepare(partial(loader.scan, purpose="prepare"))
+        method.prepare(partial(loader.scan, purpose="preparation"))
     engine = Engine(method, config.train, momenta)
     record_passes(method, group.device)
     saver = Saver(job.run, method, engine, group, config.checkpoint.keep)

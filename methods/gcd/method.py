@@ -4,7 +4,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...console import progress
 from ...data.chance import Dice
 from ...data.loader import Batch, Stream
 from ...data.pixels import upload
@@ -78,11 +77,9 @@ class Gcd(Method):
     def _features(self, scan: Scan, ids: Ids) -> Tensor:
         learner = self.final.learner
         features = learner.prototypes.new_zeros(len(ids), learner.prototypes.shape[1])
-        with progress("Placing prototypes", len(ids)) as show:
-            for chunk, views in scan(ids, ("centre",)):
-                places = ids.searchsorted(chunk)
-                features[upload(places, features.device)] = learner(self.final.tokens(views[0]), False)[0]
-                show(min(len(ids), int(places[-1]) * self.context.ranks.count), "")
+        for chunk, views in scan(ids, ("centre",)):
+            places = ids.searchsorted(chunk)
+            features[upload(places, features.device)] = learner(self.final.tokens(views[0]), False)[0]
         return self.context.ranks.sum(features).cpu()
 
     @torch.no_grad()
