@@ -44,7 +44,7 @@ def k_means(run: Path, seed: int) -> dict[str, Any]:
     split, trunk = job.split, build_backbone(job.config.model).to(DEVICE)
     trunk.mixed_precision = has_bfloat16(DEVICE)
     last, loader = LastBlock(trunk), make_loader(job, DEVICE, Ranks())
-    if cache := fill_cache(job, loader, trunk, [(split.scored, 1)], lambda: False):
+    if cache := fill_cache(job, loader, trunk, [(split.scored, 1)]):
         cache.open()
         loader.cached = cache
     tokens = (views[0].float() if cache else trunk(views[0]) for _, views in loader.scan(split.scored, ("centre",), ""))

@@ -75,12 +75,12 @@ def _keep_labels(ids: Ids, labels: Ids, settings: SplitSettings) -> Ids:
     return np.sort(np.concatenate([ids[:0], *kept]))
 
 
-def _tree(shards: Shards, settings: SplitSettings) -> Taxonomy | None:
+def _tree(shards: Shards, settings: SplitSettings, stored: Taxonomy | None) -> Taxonomy | None:
     if shards.manifest.taxonomy:
         return Taxonomy(shards.manifest.taxonomy)
     if settings.taxonomy is None:
         return None
-    tree = Taxonomy.named(settings.taxonomy)
+    tree = stored or Taxonomy.named(settings.taxonomy)
     tree.require(shards.manifest.classes)
     return tree
 
@@ -94,7 +94,8 @@ def _refuse_overlap(shards: Shards, train: Ids, scored: Ids) -> None:
         )
 
 
-def draw_split(shards: Shards, settings: SplitSettings) -> Split:
+def draw_split(shards: Shards, settings: SplitSettings, stored_tree: Taxonomy | None = None) -> Split:
+    """`stored_tree` is a run's own copy of `settings.taxonomy`, whose file may since have moved."""
     names, given = shards.manifest.classes, shards.index["label"].astype(np.int64)
     train, test = np.split(np.arange(len(given)), [shards.manifest.counts["train"]])
     if not (given[train] != UNLABELLED).any():
@@ -108,9 +109,10 @@ def draw_split(shards: Shards, settings: SplitSettings) -> Split:
     truth = np.where(given == UNLABELLED, UNLABELLED, np.argsort(order)[given])
 
     scored, scored_on = test[given[test] != UNLABELLED], "test images"
-    if settings.protocol != "gcd" and len(scored):
+    transductive = settings.protocol == "gcd" and drawn  # otherwise the unlabelled images have no labels to score
+    if not transductive and len(scored):
         _refuse_overlap(shards, train, scored)
-    elif settings.protocol != "gcd" and drawn:
+    elif not transductive and drawn:
         held_out = hold_out(shards, train, settings)
         train, scored, scored_on = train[~held_out], train[held_out], "held-out training images"
     if drawn:
@@ -126,8 +128,8 @@ def draw_split(shards: Shards, settings: SplitSettings) -> Split:
         raise TaxoscopeError(
             "The split leaves no unlabelled images. Lower split.known_classes or split.label_fraction."
         )
-    if settings.protocol == "gcd":
-        scored, scored_on = unlabelled[given[unlabelled] != UNLABELLED], "unlabelled training images"
+    if transductive:
+        scored, scored_on = unlabelled, "unlabelled training images"
 
     labels = np.full(len(given), UNLABELLED)
     labels[labelled] = truth[labelled]
@@ -135,7 +137,7 @@ def draw_split(shards: Shards, settings: SplitSettings) -> Split:
     fingerprint = hashlib.sha256(json.dumps([settings.protocol, classes, len(known)]).encode())
     for ids, numbers in ((labelled, labels), (unlabelled, labels), (scored, truth)):
         fingerprint.update(shards.index["digest"][ids].tobytes() + numbers[ids].astype("<i8").tobytes())
-    if tree := _tree(shards, settings):
+    if tree := _tree(shards, settings, stored_tree):
         fingerprint.update(json.dumps(tree.edges).encode())
     pools = Pools(labelled, unlabelled, labels, classes[: len(known)], tree and tree.keeping(classes[: len(known)]))
     return Split(

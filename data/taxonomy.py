@@ -17,7 +17,9 @@ LISTS = Path(__file__).parent / "lists"
 class Taxonomy:
     """Nodes in breadth-first order, siblings by name: the root is node 0, and parents precede children."""
 
-    def __init__(self, edges: Iterable[tuple[str, str]], source: object = "The taxonomy") -> None:
+    def __init__(
+        self, edges: Iterable[tuple[str, str]], source: object = "The taxonomy", declared: Iterable[str] = ()
+    ) -> None:
         self._source = source
         parent_of: dict[str, str] = {}
         for parent, child in edges:
@@ -27,7 +29,7 @@ class Taxonomy:
                 )
         if not parent_of:
             raise TaxoscopeError(f"{source} has no rows. Give a parent and a child on each.")
-        tops = set(parent_of.values()) - set(parent_of)
+        tops = {*parent_of.values(), *declared} - set(parent_of)
         if len(tops) == 1:
             (root,) = tops
         else:
@@ -60,13 +62,15 @@ class Taxonomy:
 
     @classmethod
     def read(cls, path: Path) -> "Taxonomy":
-        edges = []
+        edges, declared = [], []
         for line, (parent, child) in read_table(path, ("parent", "child")):
             if parent and not child:
                 raise TaxoscopeError(f"{path}, line {line}: {parent!r} has no child. Fill it in or remove the row.")
-            if parent:  # a row with no parent only declares a top-level node
+            if parent:
                 edges.append((parent, child))
-        return cls(edges, path)
+            elif child:  # a top-level node
+                declared.append(child)
+        return cls(edges, path, declared)
 
     @classmethod
     def named(cls, name: str) -> "Taxonomy":

@@ -11,6 +11,7 @@ from pydantic import BaseModel
 from timm.models.resnet import ResNet
 from torch import Tensor, nn
 
+from ..console import warn
 from ..errors import TaxoscopeError
 from . import pretrained
 from .settings import ModelSettings
@@ -98,7 +99,7 @@ class Backbone(nn.Module):
             ) from None
 
 
-def build_backbone(settings: ModelSettings) -> Backbone:
+def build_backbone(settings: ModelSettings, needs_weights: bool = False) -> Backbone:
     name, size = settings.backbone, settings.image_size
     bare_name = name == SMALL_CNN or ("." not in name and timm.is_model(name))
     if not bare_name and not any(c in name for c in "./") and not Path(name).is_dir():
@@ -114,6 +115,11 @@ def build_backbone(settings: ModelSettings) -> Backbone:
             statistics = {key: found.description[key] for key in ("mean", "std")}
             architecture = Architecture(name=name, options=options, stem="standard", image_size=size, **statistics)
             return Backbone(architecture, found.description)
+    if needs_weights and settings.pretrained is None:
+        warn(
+            f"model.backbone={name} has random weights, and this method trains only its last block. "
+            "Set model.pretrained=true, or name a tag or a hub id."
+        )
     return Backbone(
         Architecture(
             name=name, options=options, stem=settings.stem, mean=settings.mean, std=settings.std, image_size=size

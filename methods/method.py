@@ -38,6 +38,7 @@ class Classifier(nn.Module, ABC):
     """The part of a method that is stored for prediction."""
 
     backbone: Backbone
+    discovers = True  # False if no loss trains the categories, so that only the tree's answers mean anything
 
     @abstractmethod
     def forward(self, images: Tensor) -> dict[str, Tensor]:

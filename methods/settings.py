@@ -63,7 +63,7 @@ class TidaSettings(Section):
 class GcdSettings(Section):
     """The defaults are SimGCD's. Taxo-GCD's recipes change the weights, and add the tree and the inner step."""
 
-    name: Literal["simgcd", "taxogcd"] = "simgcd"
+    name: Literal["gcd"] = "gcd"
     distil_weight: float = Field(default=0.65, ge=0)
     """Of self-distillation and the mean entropy together (Eq. 3)."""
     entropy_weight: float = Field(default=1.0, ge=0)

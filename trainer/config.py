@@ -22,7 +22,7 @@ class TrainSettings(Section):
     lr: float = Field(default=0.5, gt=0)
     """The peak learning rate."""
     min_lr: float = Field(default=0.001, ge=0)
-    """The rate at the first and at the last step."""
+    """The rate at the last step, and where a warm-up starts."""
     warmup: float = Field(default=0.05, ge=0, lt=1)
     """The share of the steps over which the rate rises."""
     momentum: float = Field(default=0.9, gt=0, lt=1)

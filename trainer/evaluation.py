@@ -63,7 +63,7 @@ def evaluate(
         if hierarchy:
             nodes = hierarchy.probabilities(scores)
             found |= {
-                "node": hierarchy.deepest(nodes, found["target"] >= known),
+                "node": hierarchy.deepest(nodes, (found["target"] >= known) & classifier.discovers),
                 "near": hierarchy.near_leaf(nodes),
             }
             totals.index_add_(0, found["target"], nodes)
@@ -78,6 +78,10 @@ def evaluate(
     results: dict[str, Any] = {"protocol": split.protocol, **score(tallies[IMAGES + "target"], known, split.protocol)}
     taxonomy = None
     if hierarchy and split.tree and split.pools.tree:
+        if not split.drawn:  # the novel categories' members are then the unlabelled images, which are not scored
+            totals.zero_()
+            for _, scores in _predictions(classifier, loader, split.pools.unlabelled, None):
+                totals.index_add_(0, scores["target"].argmax(dim=1), hierarchy.probabilities(scores))
         parents = hierarchy.place(ranks.sum(totals)[known:])
         taxonomy, scorer = hierarchy.with_new_categories(parents), TreeScorer(split.tree, split.classes, known)
         in_full_tree = np.array([split.tree.index[name] for name in split.pools.tree.names])

@@ -13,7 +13,7 @@ from accelerate import PartialState
 
 from ..errors import Failed, TaxoscopeError
 from ..kernels.collectives import Ranks
-from .hardware import tune
+from .hardware import ranks_here, tune
 
 T = TypeVar("T")
 TIMEOUT = timedelta(minutes=30)
@@ -65,9 +65,10 @@ class Channel:
 
 
 class Group:
-    def __init__(self, state: PartialState) -> None:
+    def __init__(self, state: PartialState, local: int) -> None:
         self.ranks = Ranks(state.process_index, state.num_processes)
         self.device: torch.device = state.device
+        self.on_node = local, ranks_here()  # this rank's place among its node's, and their number
         self.first: bool = state.is_main_process
         self.control, self.saving = Channel(self.ranks), Channel(self.ranks)
 
@@ -89,4 +90,4 @@ def join(store: dist.Store | None) -> Iterator[Group]:
     if not dist.is_initialized():
         rank, count = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
         dist.init_process_group("nccl" if gpus else "gloo", timeout=TIMEOUT, world_size=count, rank=rank, store=store)
-    yield Group(PartialState(cpu=not gpus))
+    yield Group(PartialState(cpu=not gpus), local)

@@ -1,6 +1,5 @@
 """A job's loader, over its images or over the cached output of its frozen trunk."""
 
-import os
 from collections.abc import Callable
 
 import torch
@@ -11,7 +10,7 @@ from ..data.pixels import square_side
 from ..data.split import Ids
 from ..kernels.collectives import Ranks
 from ..methods.backbones import Backbone
-from .hardware import decode_workers, ranks_here
+from .hardware import decode_workers
 from .job import Job
 from .trunk_cache import TrunkCache
 
@@ -26,12 +25,16 @@ def make_loader(job: Job, device: torch.device, ranks: Ranks) -> Loader:
 
 
 def fill_cache(
-    job: Job, loader: Loader, trunk: Backbone, needs: list[tuple[Ids, int]], told_to_stop: Callable[[], bool]
+    job: Job,
+    loader: Loader,
+    trunk: Backbone,
+    needs: list[tuple[Ids, int]],
+    told_to_stop: Callable[[], bool] = lambda: False,
+    on_node: tuple[int, int] = (0, 1),
 ) -> TrunkCache | None:
     """If the method caches, store this rank's share of each (ids, how many views) that its node lacks."""
     if not job.config.cache_views:
         return None
     cache = TrunkCache(loader, trunk, job.config.cache_views)
-    local = (int(os.environ["LOCAL_RANK"]), ranks_here()) if loader.ranks > 1 else (0, 1)
-    cache.fill(needs, *local, told_to_stop)
+    cache.fill(needs, *on_node, told_to_stop)
     return cache

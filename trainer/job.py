@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from ..data.shards import Shards
 from ..data.split import Split, draw_split
+from ..data.taxonomy import Taxonomy
 from ..errors import Failed, TaxoscopeError, Unreachable, some
 from ..methods.settings import GcdSettings, TidaSettings
 from .config import Config, may_change
@@ -96,7 +97,7 @@ def reopen(folder: Path, data: str | None) -> Job:
     if data is None and "://" not in record["data"] and not Path(record["data"]).exists():
         raise TaxoscopeError(f"The run's shards are no longer in {record['data']}. Say where they are with --data.")
     shards, known = Shards(data or record["data"]), tuple(record["split"]["known"])
-    split = draw_split(shards, config.split)
+    split = draw_split(shards, config.split, Taxonomy(record["tree"]) if record["tree"] else None)
     if split.pools.known != known:
         raise TaxoscopeError(
             f"{shards.location} has other known classes than {folder} was trained on: {some(split.pools.known)}, "

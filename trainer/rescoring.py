@@ -37,7 +37,9 @@ def rescore(job: Job, adaptation: Adaptation | None) -> dict[str, Any]:
     loader = make_loader(job, device, Ranks())
     loader.side = description.decoded_side
     needs = [(job.split.scored, job.config.cache_views if adaptation else 1)]
-    if cache := fill_cache(job, loader, classifier.backbone, needs, told_to_stop=lambda: False):
+    if job.split.tree and not job.split.drawn:
+        needs.append((job.split.pools.unlabelled, 1))
+    if cache := fill_cache(job, loader, classifier.backbone, needs):
         cache.open()
         loader.cached = cache
     return evaluate(classifier, loader, job.split, Ranks(), step, adaptation).results

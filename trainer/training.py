@@ -1,5 +1,6 @@
 """One launch of a run, on one rank: open it or resume it, train, and store the results."""
 
+import hashlib
 import os
 import subprocess
 import time
@@ -52,7 +53,7 @@ def make_method(job: Job, group: Group, operators: Operators) -> Method:
     config = job.config
     assert config.classes
     torch.manual_seed(config.seed)
-    backbone = build_backbone(config.model)
+    backbone = build_backbone(config.model, needs_weights=config.method.name == "gcd")
     backbone.mixed_precision = use_bfloat16(config.train.precision, group.device)
     torch.backends.cudnn.allow_tf32 = config.train.precision != "fp32"
     train = config.train
@@ -70,7 +71,7 @@ def make_loop(
     assert config.classes
     loader, pools = make_loader(job, group.device, group.ranks), job.split.pools
     needs = [(pools.labelled, config.cache_views), (pools.unlabelled, config.cache_views), (job.split.scored, 1)]
-    if cache := fill_cache(job, loader, method.final.backbone, needs, told_to_stop):
+    if cache := fill_cache(job, loader, method.final.backbone, needs, told_to_stop, group.on_node):
         if any(group.control.exchange(told_to_stop())):
             raise Stopped("Stopped while caching. What was cached is kept, and the same command resumes.")
         cache.open()
@@ -118,10 +119,12 @@ def _record_launch(loop: Loop, operators: Operators, start: int) -> None:
         "code_version": code_version(),
         "job_id": os.environ.get("SLURM_JOB_ID"),
     }
+    edges = job.split.tree and job.split.tree.edges
     record["launches"].append(launch)
     record |= {
         "data": job.shards.location,
-        "data_hash": job.shards.manifest.index.sha256[:16],
+        "data_hash": hashlib.sha256(f"{job.shards.manifest.index.sha256}{edges}".encode()).hexdigest()[:16],
+        "tree": edges,
         "split": job.split.record(),
         "model": _description(loop).model_dump(),
     }

@@ -50,17 +50,17 @@ class TrunkCache:
 
     def open(self) -> None:
         """Find what is stored. `_where[view, id]` is a segment and a row in it, or -1."""
-        self._segments: list[np.ndarray] = []
+        self._segments: list[tuple[Path, int]] = []  # with the offset of the first entry; too many to keep open
         self._where = np.full((self._views, len(self._digests), 2), -1)
         for view in range(self._views):
             found: dict[int, tuple[int, int]] = {}
             for path in sorted(self._folder.glob(f"view-{view}-*.npy")):
                 segment = self._map(path)
                 found |= {digest: (len(self._segments), row) for row, digest in enumerate(segment["digest"].tolist())}
-                self._segments.append(segment["tokens"])
+                self._segments.append((path, segment.offset))
             self._where[view] = [found.get(digest, (-1, -1)) for digest in self._digests.tolist()]
 
-    def _map(self, path: Path) -> np.ndarray:
+    def _map(self, path: Path) -> np.memmap:
         try:
             return np.load(path, mmap_mode="r", allow_pickle=False)  # type: ignore[no-any-return]
         except (ValueError, EOFError):
@@ -114,7 +114,10 @@ class TrunkCache:
             if where.min() < 0:
                 raise Failed(f"Files have gone from {self._folder}. The same command makes them again.")
             for row, (segment, entry) in enumerate(where.tolist()):
-                tokens[place, row] = self._segments[segment][entry]
+                path, start = self._segments[segment]
+                tokens[place, row] = np.fromfile(path, self._entry, 1, offset=start + entry * self._entry.itemsize)[
+                    "tokens"
+                ][0]
         return tokens
 
     def draw(self, fetched: Any) -> Tensor:

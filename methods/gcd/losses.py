@@ -35,6 +35,15 @@ def distillation(cosines: Tensor, teacher: float) -> Tensor:
     return -(targets * (cosines / STUDENT).log_softmax(dim=2)).sum(dim=2).mean()
 
 
+def distillation_gradient(cosines: Tensor, teacher: float) -> Tensor:
+    """The gradient of `distillation`, as a function of the teacher's cosines too.
+
+    The teacher is not trained, but it does steer an inner step, so that step's exact derivative passes through it.
+    """
+    difference = (cosines / STUDENT).softmax(dim=2) - (cosines / teacher).softmax(dim=2).flip(0)
+    return difference / (STUDENT * 2 * cosines.shape[1])
+
+
 def entropy_gap(cosines: Tensor) -> Tensor:
     """log K less the entropy of the mean prediction (the second term of Eq. 3)."""
     mean = (cosines / STUDENT).softmax(dim=2).mean(dim=(0, 1))

@@ -57,6 +57,7 @@ class GcdNetwork(Classifier):
         super().__init__()
         self.settings, self.backbone = settings, backbone
         self.learner = Learner(backbone, classes)
+        self.discovers = bool(settings.distil_weight or settings.label_weight)
         self.tree_head = None
         if settings.tree_head != "none":
             assert tree
@@ -96,8 +97,9 @@ class GcdNetwork(Classifier):
     def inner_step(self, embedded: Embedded, weights: Weights, teacher: float, ranks: Ranks, exact: bool) -> Weights:
         """One step down the label-free loss (Eqs. 8 and 9). With `exact`, gradients pass through its gradient."""
         found, share = self.label_free_losses(embedded, teacher), self.settings.inner_contrast
-        loss = share * found["contrast"] + (1 - share) * (found["distil"] + found["entropy"])
-        gradients = torch.autograd.grad(loss, list(weights.values()), create_graph=exact)
+        loss = share * found["contrast"] + (1 - share) * found["entropy"]
+        pulls = [torch.ones_like(loss), (1 - share) * losses.distillation_gradient(embedded.cosines, teacher)]
+        gradients = torch.autograd.grad([loss, embedded.cosines], list(weights.values()), pulls, create_graph=exact)
         if ranks.count > 1:
             flat = ranks.mean(torch.cat([gradient.flatten() for gradient in gradients]))
             gradients = flat.split([gradient.numel() for gradient in gradients])

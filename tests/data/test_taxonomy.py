@@ -52,3 +52,8 @@ def test_a_written_tree_is_safe_in_a_spreadsheet_and_reads_back(tmp_path):
     write_table(tmp_path / "tree.csv", ("parent", "child"), tree.edges)
     assert "'=top,'+1" in (tmp_path / "tree.csv").read_text()
     assert Taxonomy.read(tmp_path / "tree.csv").edges == tree.edges
+
+
+def test_rows_with_no_parent_are_top_level_nodes(tmp_path):
+    (tmp_path / "tree.csv").write_text("parent,child\n,animal\n,rock\nanimal,cat\n")
+    assert Taxonomy.read(tmp_path / "tree.csv").edges == [("root", "animal"), ("root", "rock"), ("animal", "cat")]

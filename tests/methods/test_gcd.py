@@ -137,7 +137,7 @@ def test_pitfall_21_the_meta_gradient_matches_finite_differences_and_first_order
     method, distillation, teachers, replay = make(**TAXO), losses.distillation, [], []
 
     def with_the_teacher_held(cosines, temperature):
-        """The teacher has no gradient by definition, so it must not move between the two evaluations."""
+        """The outer loss's teacher is a constant by definition. The inner step does not use this function's value."""
         if not replay:
             teachers.append((cosines.detach() / temperature).softmax(2).flip(0))
             return distillation(cosines, temperature)

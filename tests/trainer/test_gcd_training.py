@@ -6,6 +6,7 @@ import signal
 
 import pytest
 from helpers import assert_same_bits, checkpoint_tensors, command, losses, photo_folder, start, wait_until
+from PIL import Image
 
 import taxoscope
 from taxoscope import TaxoscopeError
@@ -89,7 +90,7 @@ def test_the_cache_holds_the_trunks_output_for_the_evaluations_view(unbroken, tm
     job, (model, _) = reopen(unbroken / "run", None), load_model(unbroken / "run/model.safetensors")
     loader, ids = make_loader(job, torch.device("cpu"), Ranks()), np.arange(5, 15)
     ((_, images),) = loader.scan(ids, ("centre",), "x")
-    loader.cached = fill_cache(job, loader, model.backbone, [(ids, 2)], lambda: False)
+    loader.cached = fill_cache(job, loader, model.backbone, [(ids, 2)])
     loader.cached.open()
     ((_, (centre, first, second)),) = loader.scan(ids, ("centre", "weak", "weak"), "x")
     torch.testing.assert_close(centre.float(), model.backbone(images[0]), atol=2e-3, rtol=2e-3)
@@ -140,3 +141,17 @@ def test_tida_is_scored_against_a_given_tree_and_cannot_adapt(unbroken, tmp_path
 def test_bad_input(digits, tmp_path, settings, message):
     with pytest.raises(TaxoscopeError, match=message):
         taxoscope.train("cifar100_hier_taxogcd", digits, tmp_path / "run", overrides=SMALL | settings)
+
+
+def test_a_partly_labelled_folders_new_category_is_placed_by_its_own_images(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for seed, (name, red, blue) in enumerate([("red", 200, 0), ("blue", 0, 200), ("unlabelled", 200, 60)] * 8):
+        (tmp_path / "in" / name).mkdir(parents=True, exist_ok=True)
+        Image.new("RGB", (32, 32), (red, seed, blue)).save(tmp_path / f"in/{name}/{seed}.png")
+    (tmp_path / "tree.csv").write_text("parent,child\nwarm,red\ncold,blue\n")
+    settings = {"classes": 3, "split.taxonomy": "tree.csv", "split.protocol": "gcd"}
+    done = command(*arguments(taxoscope.pack("in", "data"), "run", settings))
+    assert "has random weights" in done.stderr
+    assert ("warm", "novel-2") in Taxonomy.read(tmp_path / "run/taxonomy.csv").edges
+    (tmp_path / "tree.csv").unlink()
+    assert taxoscope.evaluate("run")["images"] == 0

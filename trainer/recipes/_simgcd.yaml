@@ -1,4 +1,4 @@
-method: {name: simgcd}
+method: {name: gcd}
 model: {backbone: vit_base_patch16_224.dino, image_size: 224}
 augment: {shift_only: true, bicubic: true, centre_crop: 0.875}
 split: {protocol: taxogcd, label_fraction: 0.5}
