@@ -26,6 +26,7 @@ from .tracking import SQLITE
 PAUSE = 5  # seconds between passes
 _BATCH = 1000  # metrics; MLflow's limit
 _ID_TAG = "taxoscope.id"
+_KIND = {"mlflow.experimentKind": "custom_model_development"}  # so that the page opens on runs, not on traces
 
 
 def _create_store(database: Path) -> None:
@@ -60,7 +61,7 @@ class Copy:
     def _experiment(self, name: str, artifacts: str | None) -> str:
         if (experiment := self._client.get_experiment_by_name(name)) is None:
             try:
-                return self._client.create_experiment(name, artifacts)
+                return self._client.create_experiment(name, artifacts, _KIND)
             except MlflowException:
                 if (experiment := self._client.get_experiment_by_name(name)) is None:  # else another job won
                     raise
