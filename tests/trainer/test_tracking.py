@@ -56,7 +56,7 @@ def mlflow_server(folder, port):
 
 def test_pitfalls_31_33_one_run_across_a_signal_and_another_rank_count(digits, tmp_path):
     run, uri = tmp_path / "run", f"sqlite:///{tmp_path}/mlflow.db"
-    arguments = train_arguments(digits, run, {"tracking.enabled": True, "train.steps": 80, "method.sweep_every": 0})
+    arguments = train_arguments(digits, run, {"tracking.enabled": True, "train.steps": 200, "method.sweep_every": 0})
     process = start(*arguments)
     reached(run, 3, process)
     os.killpg(process.pid, signal.SIGTERM)  # the whole job, mirror included
@@ -71,8 +71,8 @@ def test_pitfalls_31_33_one_run_across_a_signal_and_another_rank_count(digits, t
     (found,) = mirrored_runs(uri)
     assert found.info.status == "FINISHED"
     steps, values = zip(*history(uri, found, "loss"), strict=True)
-    assert steps == tuple(range(1, 81)) and values[:3] + values[-5:] == pytest.approx(
-        [losses(run)[step] for step in (1, 2, 3, 76, 77, 78, 79, 80)], rel=1e-3
+    assert steps == tuple(range(1, 201)) and values[:3] + values[-5:] == pytest.approx(
+        [losses(run)[step] for step in (1, 2, 3, 196, 197, 198, 199, 200)], rel=1e-3
     )
     results = json.loads((run / "results.json").read_text())
     assert found.data.metrics["all"] == results["all"] and found.data.params["split_hash"] == results["split_hash"]
