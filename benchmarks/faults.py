@@ -35,15 +35,20 @@ def _ending(run: Path, steps: int) -> list[Any]:
 
 
 def kills(data: Path, count: int) -> dict[str, Any]:
-    steps, run, chance, torn = 15 * count, data.with_name("killed"), random.Random(0), 0
+    steps, run, chance, torn = 20 * count, data.with_name("killed"), random.Random(0), 0
     _start(data, data.with_name("unbroken"), steps).wait()
     for kill in range(count):
+        reached = max((line["step"] for line in Run(run).lines()[0]), default=0)
         launches = len(Run(run).record()["launches"]) if Run(run).started else 0
         process = _start(data, run, steps)
         while not Run(run).started or len(Run(run).record()["launches"]) == launches:
             assert process.poll() is None, "a launch ended before its kill"
             time.sleep(0.02)
-        time.sleep(chance.uniform(0, 0.5))
+        due = reached + chance.randint(1, 10)
+        while max((line["step"] for line in Run(run).lines()[0]), default=0) < due:
+            assert process.poll() is None, "a launch ended before its kill"
+            time.sleep(0.01)
+        time.sleep(chance.uniform(0, 0.02))
         while kill % 2 and not list(run.glob("checkpoints/.step-*")):  # every other kill waits for a save
             assert process.poll() is None, "a launch ended before its kill"
         os.killpg(process.pid, signal.SIGKILL)

@@ -32,7 +32,7 @@ class TreeScorer:
     def _benefit(self, leaves: Ids, nodes: Ids) -> NDArray[np.float64]:
         correct = self._common_ancestor(leaves, nodes) == nodes
         ruled_out = np.where(nodes == leaves, 1, 1 - self._under[nodes] / len(self.leaves))
-        return np.where(correct, ruled_out, 0)
+        return np.asarray(correct * ruled_out, np.float64)
 
     def of_images(self, truth: Ids, categories: Ids, nodes: Ids, near_leaves: Ids) -> Scores:
         """`flat_cpb` is for a classifier with no tree: it names a known leaf, or says no more than the root."""
