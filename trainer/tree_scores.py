@@ -32,7 +32,8 @@ class TreeScorer:
     def _benefit(self, leaves: Ids, nodes: Ids) -> NDArray[np.float64]:
         correct = self._common_ancestor(leaves, nodes) == nodes
         ruled_out = np.where(nodes == leaves, 1, 1 - self._under[nodes] / len(self.leaves))
-        return np.asarray(correct * ruled_out, np.float64)
+        benefit: NDArray[np.float64] = correct * ruled_out
+        return benefit
 
     def of_images(self, truth: Ids, categories: Ids, nodes: Ids, near_leaves: Ids) -> Scores:
         """`flat_cpb` is for a classifier with no tree: it names a known leaf, or says no more than the root."""
@@ -40,7 +41,9 @@ class TreeScorer:
         common = self._common_ancestor(leaves, nodes)
 
         def share_of(whole: NDArray[np.float64]) -> NDArray[np.float64]:
-            return np.divide(self._information[common], whole, out=np.ones_like(whole), where=whole > 0)
+            shares = np.ones_like(whole)
+            np.divide(self._information[common], whole, out=shares, where=whole > 0)
+            return shares
 
         flat = np.where(categories < self._known, self.leaves[categories.clip(max=self._known - 1)], 0)
         by_image = {
