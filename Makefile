@@ -8,7 +8,7 @@ install: .venv/installed
 
 .venv/installed: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --no-compile -e '.[$(EXTRA),dev]'
+	$(BIN)/python -m pip install -e '.[$(EXTRA),dev]'
 	touch $@
 
 demo: install
