@@ -3,6 +3,7 @@
 import io
 import warnings
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 from PIL import ExifTags, Image, ImageOps
@@ -105,3 +106,19 @@ def to_square(stored: bytes, side: int) -> tuple[np.ndarray, float]:
     aspect = image.width / image.height
     image.draft("RGB", (side, side))  # JPEG decodes at a half, a quarter or an eighth where that is enough
     return np.asarray(image.convert("RGB").resize((side, side), Image.Resampling.BILINEAR)), aspect
+
+
+class Frame(NamedTuple):
+    """What evaluation and prediction see of an image. It depends on no other image, so features can be cached."""
+
+    size: int
+    crop: float  # the share of the shorter side
+    bicubic: bool
+
+    def cut(self, stored: bytes) -> np.ndarray:
+        """The central square of a stored image, as (size, size, 3) bytes."""
+        image = Image.open(io.BytesIO(stored), formats=("JPEG", "PNG")).convert("RGB")
+        (width, height), side = image.size, self.crop * min(image.size)
+        box = (width - side) / 2, (height - side) / 2, (width + side) / 2, (height + side) / 2
+        kind = Image.Resampling.BICUBIC if self.bicubic else Image.Resampling.BILINEAR
+        return np.asarray(image.resize((self.size, self.size), kind, box))

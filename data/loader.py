@@ -11,7 +11,7 @@ from torch import Tensor
 from ..console import progress
 from .augment.views import View, Views
 from .chance import Dice
-from .pixels import Pixels, upload
+from .pixels import Pixels, as_floats, upload
 from .plan import Plan, share
 from .prefetch import ahead, beside
 from .shards import Shards
@@ -56,17 +56,22 @@ class Supply(Protocol):
 
 @dataclass
 class Images:
-    """The usual supply: decoded images, augmented on the device."""
+    """The usual supply: decoded images, augmented on the device. A centre view, if any, comes first."""
 
     pixels: Pixels
     views: Views
 
     def fetch(self, ids: Ids, views: tuple[View, ...], dice: list[Dice]) -> Any:
-        return self.pixels.decode(ids), views, dice
+        first = int(views[0] == "centre")
+        framed = self.pixels.framed(ids, self.views.frame) if first else None
+        return framed, self.pixels.decode(ids) if views[first:] else None, views[first:], dice[first:]
 
     def draw(self, fetched: Any) -> Tensor:
-        decoded, views, dice = fetched
-        return self.views.draw(self.pixels.place(decoded), views, dice)
+        framed, decoded, views, dice = fetched
+        if framed is None:
+            return self.views.draw(self.pixels.place(decoded), views, dice)
+        centre = as_floats(framed, self.pixels.device)[None]
+        return torch.cat([centre, self.draw((None, decoded, views, dice))]) if views else centre
 
 
 @dataclass

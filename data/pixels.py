@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from .images import to_square
+from .images import Frame, to_square
 from .shards import Shards
 
 RESIDENT_BYTES = 2**30  # a data set this small is decoded once and stays on the device
@@ -19,6 +19,11 @@ def upload(array: np.ndarray, device: torch.device) -> Tensor:
     """Copy to the device without waiting for the work that is queued on it."""
     tensor = torch.from_numpy(array.astype(np.float32) if array.dtype == np.float64 else np.ascontiguousarray(array))
     return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor
+
+
+def as_floats(framed: NDArray[np.uint8], device: torch.device) -> Tensor:
+    """From (n, side, side, 3) bytes to a network's input."""
+    return upload(framed, device).permute(0, 3, 1, 2) / 255
 
 
 def square_side(image_size: int, longest_stored: int) -> int:
@@ -42,7 +47,7 @@ class Pixels:
     """`decode` uses host cores only, so it can run ahead. Its results go to `place` in the same order."""
 
     def __init__(self, shards: Shards, side: int, device: torch.device, workers: int, keep: bool) -> None:
-        self._shards, self._side, self._device, self._workers = shards, side, device, workers
+        self._shards, self._side, self.device, self._workers = shards, side, device, workers
         self._pool = ThreadPoolExecutor(workers, "decode")  # Pillow releases the interpreter lock
         count = len(shards.index)
         self._aspects, self._seen = np.ones(count), np.zeros(count, bool)
@@ -63,11 +68,14 @@ class Pixels:
             self._seen[fresh] = True
         return Decoded(ids, fresh, pixels)
 
+    def framed(self, ids: NDArray[np.int64], frame: Frame) -> NDArray[np.uint8]:
+        return np.stack(list(self._pool.map(frame.cut, self._shards.read(ids))))
+
     def place(self, decoded: Decoded) -> Squares:
         if self._resident is None:
-            pixels = upload(decoded.pixels, self._device)
+            pixels = upload(decoded.pixels, self.device)
         else:
             if len(decoded.fresh):
-                self._resident[upload(decoded.fresh, self._device)] = upload(decoded.pixels, self._device)
-            pixels = self._resident[upload(decoded.ids, self._device)]
+                self._resident[upload(decoded.fresh, self.device)] = upload(decoded.pixels, self.device)
+            pixels = self._resident[upload(decoded.ids, self.device)]
         return Squares(pixels.permute(0, 3, 1, 2), self._aspects[decoded.ids])

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ..chance import Dice
+from ..images import Frame
 from ..pixels import Squares, upload
 from ..settings import AugmentSettings
 from . import colour, geometry
@@ -61,13 +62,17 @@ class Views:
     settings: AugmentSettings
     size: int
 
+    @property
+    def frame(self) -> Frame:
+        return Frame(self.size, self.settings.centre_crop, self.settings.bicubic)
+
     def draw(self, squares: Squares, views: tuple[View, ...], dice: list[Dice]) -> Tensor:
-        """(views, n, 3, size, size). Views of one kind are made together, in one set of kernels."""
+        """(views, n, 3, size, size). Random views of one kind are made together, in one set of kernels."""
         source = squares.pixels.to(torch.float32, memory_format=torch.contiguous_format).div_(255)
         drawn: dict[int, Tensor] = {}
         for kind in dict.fromkeys(views):
             places = [place for place, view in enumerate(views) if view == kind]
-            make = {"weak": self._weak, "strong": self._strong, "centre": self._centre}[kind]
+            make = {"weak": self._weak, "strong": self._strong}[kind]
             made = make(
                 source.expand(len(places), *source.shape).flatten(0, 1),
                 np.tile(squares.aspects, len(places)),
@@ -84,9 +89,6 @@ class Views:
             maps = geometry.compose(maps, geometry.distortion(dice, self.settings.distort))
         maps[dice.chance("flip", self.settings.flip), :, 0] *= -1
         return maps
-
-    def _centre(self, x: Tensor, aspects: Floats, dice: Dice) -> Tensor:
-        return self._warp(x, geometry.centre_crop(aspects, self.settings.centre_crop), "border")
 
     def _weak(self, source: Tensor, aspects: Floats, dice: Dice) -> Tensor:
         settings = self.settings

@@ -4,11 +4,14 @@ import numpy as np
 import pytest
 import torch
 import torchvision.transforms.v2.functional as TF
+from helpers import picture
+from PIL import Image
 from torchvision.transforms import v2
 
 from taxoscope.data.augment import colour, geometry
 from taxoscope.data.augment.views import Views
 from taxoscope.data.chance import Dice
+from taxoscope.data.images import Frame
 from taxoscope.data.pixels import Squares
 from taxoscope.data.settings import AugmentSettings
 
@@ -75,11 +78,11 @@ def test_resized_crops_are_distributed_as_torchvisions(shape):
     np.testing.assert_allclose([ours.mean(0), ours.std(0)], [theirs.mean(0), theirs.std(0)], atol=0.02)
 
 
-def test_the_centre_view_undoes_the_stretch():
-    torch.testing.assert_close(draw("centre"), IMAGES, atol=1e-5, rtol=0)
-    ramp = torch.arange(0, 256, 8, dtype=torch.uint8).expand(1, 3, 32, 32)
-    view = draw("centre", ramp, aspect=2.0, size=8, centre_crop=0.5)
-    torch.testing.assert_close(view[0, 0, 0], ramp[0, 0, 0, 12:20] / 255)
+def test_the_centre_view_is_a_resize_and_a_crop(tmp_path):
+    file = picture(tmp_path / "wide.png", 0, size=(96, 64))
+    resized = TF.resize(Image.open(file), 32, v2.InterpolationMode.BICUBIC)
+    expected = np.asarray(TF.center_crop(resized, 28)).astype(int)
+    assert np.abs(Frame(28, 0.875, bicubic=True).cut(file.read_bytes()) - expected).max() <= 1
 
 
 def test_probabilities_and_the_cutout():
