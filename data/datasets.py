@@ -1,61 +1,169 @@
-"""Public data sets by name: `dataset:digits`, `dataset:cifar10` and `dataset:cifar100`."""
+"""Public data sets as their makers distribute them, found by name or by their layout."""
 
 import io
 import os
-from collections.abc import Iterable
+import tarfile
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
 
 from ..errors import TaxoscopeError
-from .source import Source
+from .folders import read_folder
+from .imagenet import read_imagenet, read_tiny_imagenet
+from .source import Item, Source
+
+_SPLITS = {"train": "trainval", "test": "test"}
 
 
-def _add(source: Source, scratch: BinaryIO, split: str, samples: Iterable[tuple[np.ndarray, int]]) -> None:
+def _add_pixels(source: Source, split: str, samples: Iterable[tuple[np.ndarray, int]]) -> None:
     for number, (pixels, target) in enumerate(samples):
-        content, label = io.BytesIO(), source.classes[target]
+        content, label = io.BytesIO(), source.order[target]
         Image.fromarray(pixels).save(content, "PPM")  # uncompressed here: the workers compress in parallel
-        source.spool(scratch, content.getvalue(), f"{split}/{label}/{number:05d}.png", label, split)
+        source.spool(content.getvalue(), f"{split}/{label}/{number:05d}.png", label, split)
 
 
-def _digits(scratch: BinaryIO) -> Source:
+def _digits(source: Source) -> None:
     """scikit-learn's 1,797 handwritten digits. Every fifth is test data."""
     from sklearn.datasets import load_digits
 
     digits = load_digits()
     pixels = np.round(digits.images * 255 / 16).astype(np.uint8)
     held_out = np.arange(len(pixels)) % 5 == 0
-    source = Source(classes=[str(digit) for digit in range(10)])
+    source.order = [str(digit) for digit in range(10)]
     for split, rows in (("train", ~held_out), ("test", held_out)):
-        _add(source, scratch, split, zip(pixels[rows], digits.target[rows], strict=True))
-    return source
+        _add_pixels(source, split, zip(pixels[rows], digits.target[rows], strict=True))
 
 
-def _cifar(name: str, scratch: BinaryIO) -> Source:
-    """torchvision checks the makers' MD5 sums before it opens their files."""
+def _torchvision(reader: str) -> Any:
     from torchvision import datasets
 
-    reader = getattr(datasets, name.upper())
-    root = Path(os.environ.get("TAXOSCOPE_DATASETS", Path.home() / ".cache/taxoscope/datasets"))
-    source = Source()
-    for split in ("train", "test"):
-        try:
-            part = reader(root, train=split == "train", download=True)
-        except (OSError, RuntimeError) as error:
-            raise TaxoscopeError(
-                f"Cannot download {name}: {error}. Put {reader.filename} from {reader.url} into {root}, "
-                "or name its folder in TAXOSCOPE_DATASETS."
-            ) from None
-        source.classes = part.classes
-        _add(source, scratch, split, zip(part.data, part.targets, strict=True))
-    return source
+    return getattr(datasets, reader)
 
 
-def read_dataset(name: str, scratch: BinaryIO) -> Source:
+@contextmanager
+def _linked(folder: Path, name: str) -> Iterator[Path]:
+    """`folder` under the name that torchvision looks for."""
+    with tempfile.TemporaryDirectory() as root:
+        (Path(root) / name).symlink_to(folder.resolve())
+        yield Path(root) / name
+
+
+def _add_files(source: Source, folder: Path, link: Path, split: str, samples: Iterable[tuple[Any, str]]) -> None:
+    for file, label in samples:
+        path = Path(file).relative_to(link)
+        source.add(Item(path.as_posix(), str(folder / path)), label, split)
+
+
+def _cifar(reader: str, folder: Path, link: Path, source: Source) -> None:
+    """torchvision checks the makers' MD5 sums before it opens their files."""
+    for split in _SPLITS:
+        part = _torchvision(reader)(link.parent, train=split == "train")
+        source.order = part.classes
+        _add_pixels(source, split, zip(part.data, part.targets, strict=True))
+
+
+def _pets(folder: Path, link: Path, source: Source) -> None:
+    for split, theirs in _SPLITS.items():
+        files = _torchvision("OxfordIIITPet")(link.parent, theirs)._images
+        _add_files(source, folder, link, split, ((file, file.stem.rpartition("_")[0]) for file in files))
+
+
+def _aircraft(folder: Path, link: Path, source: Source) -> None:
+    for split, theirs in _SPLITS.items():
+        part = _torchvision("FGVCAircraft")(link.parent, theirs)
+        labels = [part.classes[number] for number in part._labels]
+        _add_files(source, folder, link, split, zip(part._image_files, labels, strict=True))
+
+
+def _cars(folder: Path, link: Path, source: Source) -> None:
+    for split in _SPLITS:
+        part = _torchvision("StanfordCars")(link.parent, split)
+        _add_files(source, folder, link, split, ((file, part.classes[number]) for file, number in part._samples))
+
+
+class DataSet(NamedTuple):
+    folder: str  # as it unpacks
+    signs: tuple[str, ...]  # files, any of which shows that a folder is this data set
+    read: Callable[[Path, Path, Source], None]
+    downloader: str | None = None  # torchvision's reader, if it can download
+
+
+DATA_SETS = {
+    "cifar10": DataSet("cifar-10-batches-py", ("batches.meta",), partial(_cifar, "CIFAR10"), "CIFAR10"),
+    "cifar100": DataSet("cifar-100-python", ("meta",), partial(_cifar, "CIFAR100"), "CIFAR100"),
+    "pets": DataSet("oxford-iiit-pet", ("annotations/trainval.txt",), _pets, "OxfordIIITPet"),
+    "aircraft": DataSet("fgvc-aircraft-2013b", ("data/variants.txt",), _aircraft, "FGVCAircraft"),
+    "cars": DataSet("stanford_cars", ("devkit/cars_meta.mat",), _cars),
+    "tinyimagenet": DataSet(
+        "tiny-imagenet-200", ("val/val_annotations.txt",), lambda folder, _, source: read_tiny_imagenet(folder, source)
+    ),
+    "awa2": DataSet(
+        "Animals_with_Attributes2",
+        ("JPEGImages/antelope", "predicates.txt"),
+        lambda folder, _, source: read_folder(folder / "JPEGImages", source),
+    ),
+    "imagenet": DataSet(
+        "imagenet",
+        ("ILSVRC2012_devkit_t12", "ILSVRC2012_devkit_t12.tar.gz", "LOC_val_solution.csv"),
+        lambda folder, _, source: read_imagenet(folder, source),
+    ),
+}
+
+
+def _holds(folder: Path, name: str) -> bool:
+    return any(
+        (folder / sign).exists() and (sign != "meta" or (folder / "train").is_file()) for sign in DATA_SETS[name].signs
+    )
+
+
+def _read(name: str, folder: Path, source: Source) -> None:
+    try:
+        with _linked(folder, DATA_SETS[name].folder) as link:
+            DATA_SETS[name].read(folder, link, source)
+    except (OSError, RuntimeError, ValueError, LookupError, tarfile.TarError) as error:
+        problem = (
+            f"it lacks {Path(error.filename).name}"
+            if isinstance(error, FileNotFoundError) and error.filename
+            else error
+        )
+        raise TaxoscopeError(
+            f"{folder} looks like the data set {name}, but cannot be read: {problem}. "
+            "Unpack all of it again; docs/papers.md lists its files."
+        ) from None
+
+
+def read_if_data_set(folder: Path, source: Source) -> bool:
+    """Read `folder`, or the one data set that was unpacked into it."""
+    found = [(name, folder) for name in DATA_SETS if _holds(folder, name)]
+    found = found or [
+        (name, folder / kind.folder) for name, kind in DATA_SETS.items() if _holds(folder / kind.folder, name)
+    ]
+    if len(found) > 1:
+        raise TaxoscopeError(f"{folder} holds {' and '.join(name for name, _ in found)}. Give the folder of one.")
+    if found:
+        _read(*found[0], source)
+    return bool(found)
+
+
+def read_dataset(name: str, source: Source) -> None:
     if name == "digits":
-        return _digits(scratch)
-    if name in ("cifar10", "cifar100"):
-        return _cifar(name, scratch)
-    raise TaxoscopeError(f"There is no dataset:{name}. Use digits, cifar10 or cifar100, or give a folder.")
+        return _digits(source)
+    if name not in DATA_SETS:
+        raise TaxoscopeError(f"There is no dataset:{name}. Use digits, {', '.join(DATA_SETS)}, or give a folder.")
+    root = Path(os.environ.get("TAXOSCOPE_DATASETS", Path.home() / ".cache/taxoscope/datasets"))
+    folder, downloader = root / DATA_SETS[name].folder, DATA_SETS[name].downloader
+    remedy = f"Fetch it from its makers and unpack it as {folder}, or give `pack` its folder."
+    if not _holds(folder, name):
+        if not downloader:
+            raise TaxoscopeError(f"dataset:{name} cannot be downloaded for you. {remedy}")
+        try:
+            _torchvision(downloader)(root, download=True)
+        except (OSError, RuntimeError) as error:
+            raise TaxoscopeError(f"Cannot download {name}: {error}. {remedy}") from None
+    _read(name, folder, source)

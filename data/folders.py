@@ -1,92 +1,72 @@
-"""Folders of images, labelled by their sub-folders or by a table."""
+"""Folders of images, labelled by their sub-folders."""
 
 import os
-import posixpath
 from collections.abc import Iterator
 from pathlib import Path
 
 from ..console import warn
 from ..errors import TaxoscopeError, some
-from .images import SUFFIXES
-from .source import SPLIT_NAMES, Item, Source
-from .tables import read_table, tidy
+from .images import is_image_name
+from .source import SPLIT_NAMES, UNLABELLED_NAMES, Item, Source
+from .tables import tidy
 
-_UNLABELLED = ("unlabelled", "unlabeled")
-_SYSTEM_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN")
+_SYSTEM_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found")
+
+
+def _subfolders(folder: str | Path) -> list[str]:
+    with os.scandir(folder) as entries:
+        return sorted(entry.name for entry in entries if os.path.isdir(entry))
+
+
+def _is_hidden(name: str) -> bool:
+    return name.startswith(".") or name in _SYSTEM_FOLDERS
 
 
 def _walk(folder: str, parts: tuple[str, ...], above: frozenset[str]) -> Iterator[tuple[tuple[str, ...], str]]:
     """Every file's name parts and location. Links are followed, unless they lead back up."""
     real = os.path.realpath(folder)
-    if real in above:
+    if any(Path(visited).is_relative_to(real) for visited in above):
         return
     try:
-        entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
+        names, folders = sorted(os.listdir(folder)), set(_subfolders(folder))
     except OSError as error:
         raise TaxoscopeError(f"Cannot list {folder}: {error.strerror}. Check its permissions.") from None
-    for entry in entries:
-        if not os.path.isdir(entry):
-            yield (*parts, entry.name), entry.path
-        elif not entry.name.startswith(".") and entry.name not in _SYSTEM_FOLDERS:
-            yield from _walk(entry.path, (*parts, entry.name), above | {real})
+    for name in names:
+        if name not in folders:
+            yield (*parts, name), os.path.join(folder, name)
+        elif not _is_hidden(name):
+            yield from _walk(os.path.join(folder, name), (*parts, name), above | {real})
 
 
 def _split_folders(root: Path) -> dict[str, str]:
     """Folder name to split, if `root` is laid out so. `test` is preferred to `val` if it is sorted into classes."""
-    names = [path.name for path in root.iterdir() if path.is_dir() and not path.name.startswith(".")]
+    names = [name for name in _subfolders(root) if not _is_hidden(name)]
     splits = {name: SPLIT_NAMES[name.casefold()] for name in names if name.casefold() in SPLIT_NAMES}
-    alone = names == list(splits) and any(path.is_dir() for name in names for path in (root / name).iterdir())
+    others = [name for name in names if name not in splits and name.casefold() not in UNLABELLED_NAMES]
+    alone = not others and any(_subfolders(root / name) for name in splits)
     if "train" not in splits.values() or not ("test" in splits.values() or alone):
         return {}  # "train" is also the name of a class in CIFAR-100
     held_out = sorted(
         (name for name in splits if splits[name] == "test"),
-        key=lambda name: (not any(path.is_dir() for path in (root / name).iterdir()), name.casefold()),
+        key=lambda name: (not _subfolders(root / name), name.casefold()),
     )
     return {name: split for name, split in splits.items() if name not in held_out[1:]}
 
 
-def read_folder(root: Path) -> Source:
-    source, splits, outside = Source(), _split_folders(root), set()
+def read_folder(root: Path, source: Source, whole: bool = False) -> None:
+    """With `whole`, nothing is left out for lying beside the splits."""
+    splits, outside = {} if whole else _split_folders(root), set()
     for parts, file in _walk(str(root), (), frozenset()):
-        if parts[-1].startswith(".") or parts[-1].rpartition(".")[2].casefold() not in SUFFIXES:
+        if not is_image_name(parts[-1]):
             source.ignored += 1
             continue
         split, inner = "train", parts
         if parts[0] in splits:
             split, inner = splits[parts[0]], parts[1:]
-        elif splits and len(parts) > 1 and parts[0].casefold() not in _UNLABELLED:
+        elif splits and len(parts) > 1 and parts[0].casefold() not in UNLABELLED_NAMES:
             outside.add(parts[0])
             continue
-        labelled = len(inner) > 1 and tidy(inner[0]).casefold() not in _UNLABELLED
-        source.items.append(Item("/".join(parts), tidy(inner[0]) if labelled else None, split, file))
+        labelled = len(inner) > 1 and tidy(inner[0]).casefold() not in UNLABELLED_NAMES
+        source.add(Item("/".join(parts), file), tidy(inner[0]) if labelled else None, split)
     if outside:
-        warn(f"{root}: packing {some(sorted(splits))} as splits, and leaving out {some(sorted(outside))}.")
-    return source
-
-
-def relabel(source: Source, table: Path, root: Path) -> None:
-    """Replace every label by the table's. Images that it does not mention are unlabelled."""
-    paths = {tidy(item.path) for item in source.items}
-    prefixes = ("", f"{root.absolute().as_posix()}/", f"{root.absolute().name}/")
-    labels: dict[str, tuple[int, str]] = {}
-    unmatched = []
-    for line, (typed, label) in read_table(table, ("path", "label")):
-        path = posixpath.normpath(typed.replace("\\", "/"))
-        match = next((short for prefix in prefixes if (short := path.removeprefix(prefix)) in paths), None)
-        if match is None:
-            unmatched.append(f"line {line}: {typed}")
-            continue
-        label = "" if label.casefold() in _UNLABELLED else label
-        first, earlier = labels.setdefault(match, (line, label))
-        if earlier != label:
-            raise TaxoscopeError(
-                f"{table}: {typed!r} is {earlier!r} on line {first} and {label!r} on line {line}. Keep one."
-            )
-    if not labels:
-        raise TaxoscopeError(
-            f"No path in {table} matches an image in {root}. Write paths like {source.items[0].path!r}."
-        )
-    if unmatched:
-        warn(f"{len(unmatched):,} rows of {table} match no image: {some(unmatched)}.")
-    source.classes = ()
-    source.items = [item._replace(label=labels.get(tidy(item.path), (0, ""))[1] or None) for item in source.items]
+        warn(f"{root}: taking {some(sorted(splits))} as splits, and leaving out {some(sorted(outside))}.")

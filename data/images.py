@@ -2,6 +2,7 @@
 
 import io
 import warnings
+from collections.abc import Callable
 from functools import cache
 from typing import NamedTuple
 
@@ -9,25 +10,7 @@ import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
 MAX_PIXELS = 500_000_000
-SUFFIXES = frozenset(
-    {
-        "avif",
-        "bmp",
-        "gif",
-        "heic",
-        "heif",
-        "jfif",
-        "jpe",
-        "jpeg",
-        "jpg",
-        "pgm",
-        "png",
-        "ppm",
-        "tif",
-        "tiff",
-        "webp",
-    }
-)
+SUFFIXES = frozenset("avif bmp gif heic heif hif jfif jpe jpeg jpg mpo pgm png ppm tif tiff webp".split())  # noqa: SIM905
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "PPM", "AVIF", "HEIF")
 _LOSSY = ("JPEG", "MPO", "WEBP", "AVIF", "HEIF")
 _ALWAYS_LOSSLESS_PIXELS = 256 * 256
@@ -35,6 +18,10 @@ _ALWAYS_LOSSLESS_PIXELS = 256 * 256
 
 class Unreadable(Exception):
     """Says why these bytes are not an image."""
+
+
+def is_image_name(name: str) -> bool:
+    return not name.startswith(".") and name.rpartition(".")[2].casefold() in SUFFIXES
 
 
 @cache
@@ -62,16 +49,17 @@ def _rgb(image: Image.Image) -> Image.Image:
     return image.convert("RGB")
 
 
-def standardise(raw: bytes, max_side: int | None) -> tuple[bytes, str, int]:
+def standardise(read: Callable[[], bytes], max_side: int | None) -> tuple[bytes, str, int]:
     """Return the bytes to store, their suffix, and the image's longer side.
 
     A plain JPEG or PNG that is upright and small enough is stored untouched. Anything else is
     turned upright, laid on white, reduced to its first frame and encoded again.
     """
     _prepare_pillow()
-    if raw[4:8] == b"ftyp":
-        _add_heif()
     try:
+        raw = read()
+        if raw[4:8] == b"ftyp":
+            _add_heif()
         image: Image.Image = Image.open(io.BytesIO(raw), formats=[name for name in _FORMATS if name in Image.OPEN])
         kind = image.format
         limit = max_side or max(image.size)
@@ -90,8 +78,10 @@ def standardise(raw: bytes, max_side: int | None) -> tuple[bytes, str, int]:
         image = _rgb(ImageOps.exif_transpose(image))
     except Image.UnidentifiedImageError:
         raise Unreadable("not an image in a known format" if raw else "the file is empty") from None
+    except Image.DecompressionBombError:
+        raise Unreadable(f"it has more than the limit of {MAX_PIXELS // 10**6} megapixels") from None
     except Exception as error:  # Pillow's decoders raise many types on damaged files
-        raise Unreadable(str(error) or type(error).__name__) from None
+        raise Unreadable(getattr(error, "strerror", None) or str(error) or type(error).__name__) from None
     image.thumbnail((limit, limit), Image.Resampling.LANCZOS)
     image.info.clear()
     lossy = kind in _LOSSY and image.width * image.height > _ALWAYS_LOSSLESS_PIXELS

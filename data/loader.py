@@ -11,11 +11,12 @@ from torch import Tensor
 from ..console import progress
 from .augment.views import View, Views
 from .chance import Dice
+from .manifest import Ids
 from .pixels import Pixels, as_floats, upload
 from .plan import Plan, share
 from .prefetch import ahead, beside
 from .shards import Shards
-from .split import Ids, Pools
+from .split import Pools
 
 _SCAN_PIXELS = {"cpu": 2**16, "cuda": 2**23}  # of one view of one chunk: a CPU is fastest within its cache
 

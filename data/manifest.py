@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Annotated
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import BaseModel, Field
 
 from ..storage import checksum, flush
@@ -12,6 +13,7 @@ from ..storage import checksum, flush
 FORMAT = 1
 NAME = "manifest.json"
 UNLABELLED = -1
+Ids = NDArray[np.int64]
 # One row an image. The row's number is the image's id.
 INDEX = np.dtype([("shard", "<u4"), ("offset", "<u8"), ("size", "<u4"), ("label", "<i4"), ("digest", "<u8")])
 
@@ -38,6 +40,7 @@ class Manifest(BaseModel):
     counts: dict[str, int]  # images in `train` and in `test`; training images have the lower ids
     longest_side: int
     index: StoredFile
+    paths: StoredFile
     shards: list[StoredFile]
     taxonomy: list[tuple[str, str]] | None = None
     skipped: dict[str, str] = {}  # path to reason, from --skip-bad

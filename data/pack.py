@@ -1,102 +1,120 @@
 """From any source to a folder of shards, which appears whole or not at all."""
 
+import json
 import shutil
+from collections.abc import Callable
 from pathlib import Path
-from typing import BinaryIO
 
 import numpy as np
 
 from ..console import say, warn
 from ..errors import TaxoscopeError, some
-from ..storage import locked, without_secrets, write_json
+from ..storage import locked, write_json
 from . import manifest
 from .chance import hashes, key
-from .datasets import read_dataset
-from .folders import read_folder, relabel
-from .source import Item, Source
-from .tables import read_classes
-from .tars import find_tars, read_tars
+from .labels import read_labels
+from .lists import packaged
+from .manifest import UNLABELLED, Ids
+from .reading import open_source, report_unreadable
+from .source import Source
+from .tables import read_classes, respell
 from .taxonomy import Taxonomy
 from .writing import write_shards
 
-
-def _read(source: str, scratch: BinaryIO) -> Source:
-    if source.startswith("dataset:"):
-        return read_dataset(source.removeprefix("dataset:").casefold(), scratch)
-    if "://" in source:
-        raise TaxoscopeError(f"pack reads local files only. Download {without_secrets(source)} first.")
-    if Path(source).is_dir() and (found := read_folder(Path(source))).items:
-        return found
-    if (tars := find_tars(source)) and (found := read_tars(tars, scratch)).items:
-        return found
-    problem = "holds no images" if Path(source).exists() else "does not exist"
-    raise TaxoscopeError(f"{source} {problem}. Give a folder of images, WebDataset tars or dataset:NAME.")
+_LEFT_OUT = -2  # the label of an image whose class is not wanted
 
 
 def _choose_classes(source: Source, listed: Path | None) -> list[str]:
-    """The class names in order. A list selects and orders them, or names labels that are numbers."""
-    found = {item.label for item in source.items if item.label is not None}
+    """The class names in order, to which the labels are renumbered. A list selects them, or names numbers."""
+    present = set(np.unique(source.labels).tolist())
+    found = {name: name for name, number in source.names.items() if number in present}
     numbered = all(label.isdecimal() for label in found)
     if listed is None:
-        return list(source.classes) or sorted(found, key=lambda name: (int(name) if numbered else 0, name))
-    names = read_classes(listed)
-    if found and numbered and found.isdisjoint(names) and max(map(int, found)) < len(names):
-        source.items = [item._replace(label=item.label and names[int(item.label)]) for item in source.items]
-        return names
-    if missing := [name for name in names if name not in found]:
-        raise TaxoscopeError(f"{listed} names classes that have no images: {some(missing)}. Remove or correct them.")
-    kept = {None, *names}
-    source.items = [item for item in source.items if item.label in kept]
+        names = list(source.order) or sorted(found, key=lambda name: (int(name) if numbered else 0, name))
+    else:
+        names = read_classes(listed)
+        if found and numbered and found.keys().isdisjoint(names) and max(map(int, found)) < len(names):
+            found = {label: names[int(label)] for label in found}
+        else:
+            spelled = respell(names, found)
+            names = list(dict.fromkeys(spelled.get(name, name) for name in names))
+            if missing := [name for name in names if name not in found]:
+                raise TaxoscopeError(
+                    f"{listed} names classes that have no images: {some(missing)}. Remove or correct them."
+                )
+    numbers = {name: number for number, name in enumerate(names)}
+    renumbered = [numbers.get(found.get(label, ""), _LEFT_OUT) for label in source.names]
+    source.labels[:] = np.array([*renumbered, UNLABELLED], np.int32)[source.labels]
+    first = {name.casefold(): name for name in reversed(names)}
+    if twins := [f"{first[name.casefold()]} and {name}" for name in names if first[name.casefold()] != name]:
+        warn(f"some labels differ only in letter case, and are taken as different classes: {some(twins)}.")
     return names
 
 
-def _deal(items: list[Item], folder: Path) -> dict[Path, list[Item]]:
+def _deal(source: Source, folder: Path) -> dict[Path, Ids]:
     """Mix each split's classes, and cut it into shards of 100 to 1,000 images."""
     shards = {}
     for split in ("train", "test"):
-        part = [item for item in items if item.split == split]
-        order = hashes(key("pack", split), np.arange(len(part))).argsort()
+        part = np.flatnonzero((source.held_out == (split == "test")) & (source.labels != _LEFT_OUT))
+        part = part[hashes(key("pack", split), np.arange(len(part))).argsort()]
         size = min(1000, max(100, -(-len(part) // 16)))
         for start in range(0, len(part), size):
-            shards[folder / f"{split}-{start // size:06d}.tar"] = [part[i] for i in order[start : start + size]]
+            shards[folder / f"{split}-{start // size:06d}.tar"] = part[start : start + size]
     return shards
 
 
-def _fill(
+def _warn_of_conflicts(index: np.ndarray, path_of: Callable[[int], str], classes: list[str]) -> None:
+    labelled = np.flatnonzero(index["label"] != UNLABELLED)
+    order = labelled[index["digest"][labelled].argsort()]
+    same = np.flatnonzero((np.diff(index["digest"][order]) == 0) & (np.diff(index["label"][order]) != 0))
+    pairs = sorted(
+        " and ".join(sorted(f"{path_of(image)} ({classes[index['label'][image]]})" for image in order[at : at + 2]))
+        for at in same[:20]
+    )
+    if pairs:
+        warn(f"{len(same):,} pairs of identical images have different labels:" + "".join(f"\n  {p}" for p in pairs))
+
+
+def write_folder(
     folder: Path,
     source: Source,
-    classes: list[str],
+    listed: Path | None,
     tree: Taxonomy | None,
     max_side: int | None,
     skip_bad: bool,
 ) -> manifest.Manifest:
-    written = write_shards(_deal(source.items, folder), classes, max_side)
-    bad = dict(sorted(pair for shard in written for pair in shard.unreadable.items()))
-    listing = "".join(f"\n  {path}: {reason}" for path, reason in bad.items())
-    if len(bad) == len(source.items) or (bad and not skip_bad):
-        remedy = "Repair them" if skip_bad else "Repair or remove them, or pass --skip-bad"
-        raise TaxoscopeError(f"Cannot read {len(bad):,} of {len(source.items):,} images. {remedy}.{listing}")
-    if bad:
-        warn(f"skipped {len(bad):,} unreadable images, which {manifest.NAME} records.{listing}")
-    np.save(folder / "index.npy", np.concatenate([shard.rows for shard in written]), allow_pickle=False)
+    """Fill an empty folder. `listed` is a file of the classes to keep."""
+    classes = _choose_classes(source, listed)
+    tree = tree and tree.spelled_as(classes)
+    if tree:
+        tree.ending_at(classes)
+    dealt = _deal(source, folder)
+    written = write_shards(source, dealt, classes, max_side)
+    bad = {source.item(image).path: reason for image, reason in written.unreadable.items()}
+    images = np.concatenate(list(dealt.values()))
+    report_unreadable(bad, len(images), skip_bad, manifest.NAME)
+    images = images[~np.isin(images, list(written.unreadable))]
+    np.save(folder / "index.npy", written.index, allow_pickle=False)
+    with (folder / "paths.jsonl").open("w") as file:
+        file.writelines(json.dumps(source.item(image).path) + "\n" for image in images)
+    _warn_of_conflicts(written.index, lambda image: source.item(images[image]).path, classes)
+    test = int(source.held_out[images].sum())
     packed = manifest.Manifest(
         classes=classes,
-        counts={
-            split: sum(len(shard.rows) for shard in written if shard.file.name.startswith(split))
-            for split in ("train", "test")
-        },
-        longest_side=max(shard.longest_side for shard in written),
+        counts={"train": len(images) - test, "test": test},
+        longest_side=written.longest_side,
         index=manifest.StoredFile.of(folder / "index.npy"),
-        shards=[shard.file for shard in written],
+        paths=manifest.StoredFile.of(folder / "paths.jsonl"),
+        shards=written.files,
         taxonomy=tree.edges if tree else None,
-        skipped=bad,
+        skipped=dict(sorted(bad.items())),
     )
     write_json(folder / manifest.NAME, packed.model_dump())
     return packed
 
 
 def pack(
-    source: str,
+    name: str,
     out: Path,
     labels: Path | None = None,
     taxonomy: Path | None = None,
@@ -108,7 +126,8 @@ def pack(
         raise TaxoscopeError(f"--max-side is {max_side}. Give a number of pixels, such as 512.")
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise TaxoscopeError(f"{out} already exists, and pack overwrites nothing. Choose a new folder.")
-    tree = Taxonomy.read(taxonomy) if taxonomy else None
+    tree = Taxonomy.named(str(taxonomy)) if taxonomy else None
+    listed = packaged(str(classes), "{}.txt") if classes else None
     target = out.resolve()
     work = target.with_name(f".{target.name}.packing")
     work.mkdir(parents=True, exist_ok=True)
@@ -116,19 +135,14 @@ def pack(
         try:
             shutil.rmtree(work / "shards", ignore_errors=True)  # what a killed pack left
             (work / "shards").mkdir()
-            with (work / "spool").open("wb") as scratch:
-                found = _read(source, scratch)
-            if labels:
-                relabel(found, labels, Path(source))
-            names = _choose_classes(found, classes)
-            if tree:
-                tree.require(names)
-            packed = _fill(work / "shards", found, names, tree, max_side, skip_bad)
+            with open_source(name, work) as source:
+                if labels:
+                    read_labels(source, labels, Path(name))
+                packed = write_folder(work / "shards", source, listed, tree, max_side, skip_bad)
             (work / "shards").rename(target)
         finally:
             shutil.rmtree(work, ignore_errors=True)
-    ignored = f" Ignored {found.ignored:,} files that are not images." if found.ignored else ""
     say(
         f"Packed {packed.counts['train']:,} training and {packed.counts['test']:,} test images "
-        f"of {len(names):,} classes into {out}.{ignored}"
+        f"of {len(packed.classes):,} classes into {out}.{source.note()}"
     )

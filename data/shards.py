@@ -2,7 +2,9 @@
 
 import hashlib
 import io
+import json
 import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO, Protocol
 
@@ -85,6 +87,26 @@ class Shards:
         ):
             raise TaxoscopeError(f"{name} does not agree with its index. {_REMEDY}")
         self._store.check(self.manifest.shards)
+
+    def _open_sound(self, stored: StoredFile) -> BinaryIO:
+        file = self._store.open(stored)
+        file.seek(0)
+        if hashlib.file_digest(file, "sha256").hexdigest() != stored.sha256:  # type: ignore[arg-type]
+            file.close()
+            raise TaxoscopeError(f"{self.location}/{stored.name} is damaged: its checksum is wrong. {_REMEDY}")
+        file.seek(0)
+        return file
+
+    def verify(self, most_bytes: float = float("inf")) -> None:
+        """Check every byte of local shards, if they are few enough. Remote ones are checked as they arrive."""
+        if isinstance(self._store, Folder) and sum(shard.size for shard in self.manifest.shards) <= most_bytes:
+            for shard in self.manifest.shards:
+                self._open_sound(shard).close()
+
+    def paths(self) -> Iterator[str]:
+        """Where each image came from, in the order of the ids."""
+        with self._open_sound(self.manifest.paths) as file:
+            yield from map(json.loads, file)
 
     def read(self, ids: NDArray[np.int64]) -> list[bytes]:
         """The encoded images, opening each shard once."""

@@ -1,18 +1,25 @@
-"""What every kind of input is reduced to before it is packed."""
+"""What every kind of input is reduced to before it is packed or predicted."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import BinaryIO, NamedTuple
+import json
+import os
+from array import array
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .manifest import UNLABELLED
 
 SPLIT_NAMES = {"train": "train", "test": "test", "val": "test", "valid": "test", "validation": "test"}
+UNLABELLED_NAMES = ("unlabelled", "unlabeled")
 
 
 class Item(NamedTuple):
     """One encoded image: `size` bytes at `offset` in `file`, or the whole file."""
 
     path: str  # as the user knows it
-    label: str | None
-    split: str
     file: str
     offset: int = 0
     size: int = -1
@@ -23,13 +30,59 @@ class Item(NamedTuple):
             return file.read(self.size)
 
 
-@dataclass
-class Source:
-    items: list[Item] = field(default_factory=list)
-    classes: Sequence[str] = ()  # in the data set's own order, where it has one
-    ignored: int = 0  # files that are not images
+def _legible(name: str) -> str:
+    """A file name need not be UTF-8. Its other bytes are spelled out."""
+    return name.encode(errors="backslashreplace").decode()
 
-    def spool(self, scratch: BinaryIO, content: bytes, path: str, label: str | None, split: str) -> None:
-        """Add an image that has no file of its own, by way of a scratch file."""
-        self.items.append(Item(path, label, split, scratch.name, scratch.tell(), len(content)))
-        scratch.write(content)
+
+class Source:
+    """Images in the order found. The items lie in a scratch file, so that memory holds 13 bytes of each."""
+
+    def __init__(self, scratch: Path) -> None:
+        self._listing, self._spool = (scratch / "listing").open("w+b"), (scratch / "spool").open("wb")
+        self._ends, self._labels, self._held_out = array("q", [0]), array("i"), array("b")
+        self.names: dict[str, int] = {}  # the number of each label
+        self.order: Sequence[str] = ()  # of the classes, where a data set has its own
+        self.ignored = 0  # files that are not images
+
+    def __len__(self) -> int:
+        return len(self._labels)
+
+    def close(self) -> None:
+        self._listing.close()
+        self._spool.close()
+
+    def number(self, label: str | None) -> int:
+        return self.names.setdefault(_legible(label), len(self.names)) if label else UNLABELLED
+
+    def add(self, item: Item, label: str | None, split: str) -> None:
+        self._ends.append(self._ends[-1] + self._listing.write(json.dumps(item).encode() + b"\n"))
+        self._labels.append(self.number(label))
+        self._held_out.append(split == "test")
+
+    def spool(self, content: bytes, path: str, label: str | None, split: str) -> None:
+        """Add an image that has no file of its own."""
+        self.add(Item(path, self._spool.name, self._spool.tell(), len(content)), label, split)
+        self._spool.write(content)
+
+    @property
+    def labels(self) -> NDArray[np.int32]:
+        """A view, which may be written to."""
+        return np.frombuffer(self._labels, np.int32)
+
+    @property
+    def held_out(self) -> NDArray[np.bool_]:
+        return np.frombuffer(self._held_out, np.bool_)
+
+    def item(self, number: int) -> Item:
+        self._listing.flush()
+        self._spool.flush()
+        start, end = self._ends[number : number + 2]
+        path, *place = json.loads(os.pread(self._listing.fileno(), end - start, start))
+        return Item(_legible(path), *place)
+
+    def paths(self) -> Iterator[str]:
+        return (self.item(number).path for number in range(len(self)))
+
+    def note(self) -> str:
+        return f" Ignored {self.ignored:,} files that are not images." if self.ignored else ""

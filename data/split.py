@@ -6,18 +6,16 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ..errors import TaxoscopeError, some
 from .chance import Dice
-from .manifest import UNLABELLED
+from .manifest import UNLABELLED, Ids
 from .settings import SplitSettings
 from .shards import Shards
 from .subsets import hold_out, thin
-from .tables import tidy
+from .tables import respell, tidy
 from .taxonomy import Taxonomy
 
-Ids = NDArray[np.int64]
 MAX_OVERLAP = 0.01  # of the scored images; CIFAR-100 itself repeats about 0.1% of its test set
 
 
@@ -61,9 +59,11 @@ def _known(classes: list[str], wanted: int | tuple[str, ...]) -> list[int]:
             raise TaxoscopeError(f"split.known_classes is {wanted}, but the data has {len(classes)} classes. Lower it.")
         return list(range(wanted))
     numbers = {name: number for number, name in enumerate(classes)}
-    if missing := [name for name in wanted if tidy(name) not in numbers]:
+    spelled = respell(map(tidy, wanted), classes)
+    names = [spelled.get(tidy(name), tidy(name)) for name in wanted]
+    if missing := [name for name in names if name not in numbers]:
         raise TaxoscopeError(f"split.known_classes names {some(missing)}. Choose from {some(classes, 10)}.")
-    return sorted({numbers[tidy(name)] for name in wanted})
+    return sorted({numbers[name] for name in names})
 
 
 def _keep_labels(ids: Ids, labels: Ids, settings: SplitSettings) -> Ids:
@@ -76,13 +76,12 @@ def _keep_labels(ids: Ids, labels: Ids, settings: SplitSettings) -> Ids:
 
 
 def _tree(shards: Shards, settings: SplitSettings, stored: Taxonomy | None) -> Taxonomy | None:
+    classes = shards.manifest.classes
     if shards.manifest.taxonomy:
-        return Taxonomy(shards.manifest.taxonomy)
+        return Taxonomy(shards.manifest.taxonomy).ending_at(classes)
     if settings.taxonomy is None:
         return None
-    tree = stored or Taxonomy.named(settings.taxonomy)
-    tree.require(shards.manifest.classes)
-    return tree
+    return (stored or Taxonomy.named(settings.taxonomy)).spelled_as(classes).ending_at(classes)
 
 
 def _refuse_overlap(shards: Shards, train: Ids, scored: Ids) -> None:

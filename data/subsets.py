@@ -5,12 +5,11 @@ from numpy.typing import NDArray
 
 from ..errors import TaxoscopeError, some
 from .chance import Dice
+from .lists import LISTS
+from .manifest import Ids
 from .settings import SplitSettings
 from .shards import Shards
 from .tables import read_table
-from .taxonomy import LISTS
-
-Ids = NDArray[np.int64]
 
 
 def _first_of_each_class(shards: Shards, ids: Ids, most: Ids, seed: int) -> NDArray[np.bool_]:

@@ -5,7 +5,7 @@ import json
 import re
 import tarfile
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import webdataset
 from braceexpand import braceexpand
@@ -51,7 +51,7 @@ def _split(tar: Path) -> str:
     return next((SPLIT_NAMES[word] for word in words if word in SPLIT_NAMES), "train")
 
 
-def _read_tar(tar: Path, split: str, source: Source, scratch: BinaryIO) -> None:
+def _read_tar(tar: Path, split: str, source: Source) -> None:
     with tar.open("rb") as stream:
         if tar.suffix.casefold() == ".tar":  # one cut between two members would end early, in silence
             stream.seek(max(0, tar.stat().st_size - 1024))
@@ -64,20 +64,18 @@ def _read_tar(tar: Path, split: str, source: Source, scratch: BinaryIO) -> None:
             if suffix is None:
                 source.ignored += 1
             else:
-                source.spool(scratch, sample[suffix], f"{sample['__key__']}.{suffix}", _label(sample), split)
+                source.spool(sample[suffix], f"{sample['__key__']}.{suffix}", _label(sample), split)
 
 
-def read_tars(tars: list[Path], scratch: BinaryIO) -> Source:
+def read_tars(tars: list[Path], source: Source) -> None:
     """A tar with `test` or `val` in its name or its folder's is test data, if others are not."""
     webdataset.utils.enforce_security = True
-    source = Source()
     two_splits = len({_split(tar) for tar in tars}) == 2
     with progress("Reading tars", len(tars)) as show:
         for done, tar in enumerate(tars, 1):
             try:
-                _read_tar(tar, _split(tar) if two_splits else "train", source, scratch)
+                _read_tar(tar, _split(tar) if two_splits else "train", source)
             except (tarfile.TarError, ValueError, EOFError, FileNotFoundError, PermissionError) as error:
                 reason = str(error).partition(" @ ")[0]
                 raise TaxoscopeError(f"Cannot read {tar}: {reason}. Fetch it again.") from None
             show(done, "")
-    return source

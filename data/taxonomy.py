@@ -1,6 +1,6 @@
 """A tree of named categories."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import TaxoscopeError, some
-from .tables import read_table
+from .lists import packaged
+from .tables import read_table, respell
 
 MAX_DEPTH = 100
-LISTS = Path(__file__).parent / "lists"
 
 
 class Taxonomy:
@@ -21,12 +21,7 @@ class Taxonomy:
         self, edges: Iterable[tuple[str, str]], source: object = "The taxonomy", declared: Iterable[str] = ()
     ) -> None:
         self._source = source
-        parent_of: dict[str, str] = {}
-        for parent, child in edges:
-            if parent_of.setdefault(child, parent) != parent:
-                raise TaxoscopeError(
-                    f"{source}: {child!r} has two parents, {parent_of[child]!r} and {parent!r}. Keep one."
-                )
+        parent_of = {child: parent for parent, child in edges}
         if not parent_of:
             raise TaxoscopeError(f"{source} has no rows. Give a parent and a child on each.")
         tops = {*parent_of.values(), *declared} - set(parent_of)
@@ -62,23 +57,33 @@ class Taxonomy:
 
     @classmethod
     def read(cls, path: Path) -> "Taxonomy":
-        edges, declared = [], []
+        edges, declared, first = [], [], dict[str, tuple[int, str]]()
         for line, (parent, child) in read_table(path, ("parent", "child")):
             if parent and not child:
                 raise TaxoscopeError(f"{path}, line {line}: {parent!r} has no child. Fill it in or remove the row.")
             if parent:
+                earlier, other = first.setdefault(child, (line, parent))
+                if other != parent:
+                    raise TaxoscopeError(
+                        f"{path}: {child!r} has two parents, {other!r} and {parent!r}, "
+                        f"on lines {earlier} and {line}. Keep one."
+                    )
                 edges.append((parent, child))
             elif child:  # a top-level node
                 declared.append(child)
+        spellings = {child.casefold(): child for child in first}
+        for line, parent in first.values():
+            twin = spellings.setdefault(parent.casefold(), parent)
+            if twin != parent and parent not in first and first.get(twin, (0, ""))[1] != parent:
+                raise TaxoscopeError(
+                    f"{path}, line {line}: {parent!r} and {twin!r} differ only in letter case. Spell them alike."
+                )
         return cls(edges, path, declared)
 
     @classmethod
     def named(cls, name: str) -> "Taxonomy":
-        """A packaged tree, or else a file."""
-        packaged = {path.stem.removeprefix("tree_"): path for path in LISTS.glob("tree_*.csv")}
-        if name not in packaged and not Path(name).exists():
-            raise TaxoscopeError(f"split.taxonomy={name} does not exist. Give a file, or {some(sorted(packaged))}.")
-        return cls.read(packaged.get(name, Path(name)))
+        """A file, or else a packaged tree."""
+        return cls.read(packaged(name, "tree_{}.csv"))
 
     def keeping(self, leaves: Iterable[str]) -> "Taxonomy":
         """Every internal node, and these leaves alone. It does not tell where the other leaves were."""
@@ -98,11 +103,26 @@ class Taxonomy:
     def edges(self) -> list[tuple[str, str]]:
         return [(self.names[parent], name) for parent, name in zip(self.parents, self.names, strict=True)][1:]
 
-    def require(self, classes: Iterable[str]) -> None:
-        """Refuse labelled classes that are not leaves of this tree."""
-        leaves = set(self.leaves)
-        if missing := [name for name in classes if name not in leaves]:
+    def spelled_as(self, classes: Iterable[str]) -> "Taxonomy":
+        """With these classes' own spelling, where the tree has them in another letter case."""
+        right = respell(self.names, classes)
+        return Taxonomy([(right.get(a, a), right.get(b, b)) for a, b in self.edges], self._source) if right else self
+
+    def ending_at(self, classes: Sequence[str]) -> "Taxonomy":
+        """Without whatever lies under these classes, so that each is a leaf. Refuses a class that is not here."""
+        if missing := [name for name in classes if not self.index.get(name)]:
             raise TaxoscopeError(
                 f"{self._source} has no leaf for the classes {some(missing, 20)}. "
-                "Give each a row as a child and no children of its own, or give `pack` another --taxonomy."
+                "Give each a row as a child, or give another --taxonomy."
             )
+        above: dict[str, str] = {}  # the class that a node lies under
+        wanted = set(classes)
+        for parent, child in self.edges:
+            if parent in wanted or parent in above:
+                above[child] = above.get(parent, parent)
+                if child in wanted:
+                    raise TaxoscopeError(
+                        f"{self._source}: the class {child!r} lies under the class {above[child]!r}. "
+                        "Put them side by side, or merge their images."
+                    )
+        return Taxonomy([edge for edge in self.edges if edge[1] not in above], self._source) if above else self

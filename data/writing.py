@@ -6,78 +6,86 @@ import os
 import signal
 import tarfile
 from collections.abc import Mapping
-from concurrent.futures import FIRST_EXCEPTION, ProcessPoolExecutor, wait
+from concurrent.futures import ProcessPoolExecutor, wait
 from multiprocessing.sharedctypes import Synchronized
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import webdataset
+from webdataset import TarWriter
 
 from ..console import progress
 from ..processes import cores, die_with
 from .images import Unreadable, standardise
-from .manifest import INDEX, UNLABELLED, StoredFile, digest
-from .source import Item
-
-_done: "Synchronized[int]"  # images finished by all workers
+from .manifest import INDEX, UNLABELLED, Ids, StoredFile, digest
+from .source import Source
 
 
 class Written(NamedTuple):
-    file: StoredFile
-    rows: np.ndarray
+    files: list[StoredFile]
+    index: np.ndarray
     longest_side: int
-    unreadable: dict[str, str]
+    unreadable: dict[int, str]  # by the image's number in the source
 
 
-def _start_worker(parent: int, done: "Synchronized[int]") -> None:
-    global _done
-    _done = done
+class _Task(NamedTuple):
+    source: Source
+    classes: list[str]
+    max_side: int | None
+    done: "Synchronized[int]"  # images finished by all workers
+
+
+_task: _Task
+
+
+def _start_worker(parent: int, task: _Task) -> None:
+    global _task
+    _task = task
     die_with(parent)
     signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
-def _write_shard(
-    path: Path, number: int, items: list[Item], classes: Mapping[str, int], max_side: int | None
-) -> Written:
+def _write_shard(path: Path, number: int, images: Ids) -> Written:
+    source, classes, max_side, done = _task
     rows, longest, unreadable = [], 0, {}
-    with path.open("wb") as file, webdataset.TarWriter(file, encoder=False, mtime=0) as writer:
-        for place, item in enumerate(items):
-            with _done.get_lock():
-                _done.value += 1
+    with path.open("wb") as file, TarWriter(file, encoder=False, mtime=0) as writer:
+        for place, image in enumerate(images.tolist()):
+            with done.get_lock():
+                done.value += 1
+            item, label = source.item(image), int(source.labels[image])
             try:
-                content, suffix, side = standardise(item.read(), max_side)
-            except (Unreadable, OSError) as error:
-                unreadable[item.path] = getattr(error, "strerror", None) or str(error)
+                content, suffix, side = standardise(item.read, max_side)
+            except Unreadable as error:
+                unreadable[image] = str(error)
                 continue
             key = f"{path.stem}-{place:04d}"
-            label = UNLABELLED if item.label is None else classes[item.label]
             offset = writer.tarstream.offset + tarfile.BLOCKSIZE  # the image follows its one header block
             writer.write({"__key__": key, suffix: content})
-            notes = json.dumps({"path": item.path, "label": item.label})
+            notes = json.dumps({"path": item.path, "label": None if label == UNLABELLED else classes[label]})
             writer.write({"__key__": key, "cls": str(label).encode(), "json": notes.encode()})
             rows.append((number, offset, len(content), label, digest(content)))
             longest = max(longest, side)
-    return Written(StoredFile.of(path), np.array(rows, INDEX), longest, unreadable)
+    return Written([StoredFile.of(path)], np.array(rows, INDEX), longest, unreadable)
 
 
-def write_shards(shards: Mapping[Path, list[Item]], classes: list[str], max_side: int | None) -> list[Written]:
+def write_shards(source: Source, shards: Mapping[Path, Ids], classes: list[str], max_side: int | None) -> Written:
     context = multiprocessing.get_context("fork")  # "spawn" would run a caller's unguarded script again
-    done = context.Value("q", 0)
-    numbers = {name: number for number, name in enumerate(classes)}
-    pool = ProcessPoolExecutor(min(cores(), len(shards)), context, _start_worker, (os.getpid(), done))
+    task = _Task(source, classes, max_side, context.Value("q", 0))
+    source.item(0)  # writes out what is buffered, or every worker would
+    pool = ProcessPoolExecutor(min(cores(), len(shards)), context, _start_worker, (os.getpid(), task))
     try:
-        jobs = [
-            pool.submit(_write_shard, path, number, items, numbers, max_side)
-            for number, (path, items) in enumerate(shards.items())
-        ]
+        jobs = [pool.submit(_write_shard, path, number, images) for number, (path, images) in enumerate(shards.items())]
         with progress("Packing", sum(map(len, shards.values()))) as show:
-            pending = set(jobs)
-            while pending:
-                finished, pending = wait(pending, timeout=0.2, return_when=FIRST_EXCEPTION)
-                for job in finished:
-                    job.result()
-                show(done.value, "")
-        return [job.result() for job in jobs]
+            for job in jobs:
+                while wait([job], timeout=0.2).not_done:
+                    show(task.done.value, "")
+                job.result()
     finally:
         pool.shutdown(cancel_futures=True)
+    parts = [job.result() for job in jobs]
+    return Written(
+        [part.files[0] for part in parts],
+        np.concatenate([part.index for part in parts]),
+        max(part.longest_side for part in parts),
+        {image: reason for part in parts for image, reason in part.unreadable.items()},
+    )

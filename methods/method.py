@@ -8,7 +8,8 @@ from torch import Tensor, nn
 
 from ..data.augment.views import View
 from ..data.loader import Batch, Pool, Stream
-from ..data.split import Ids, Pools
+from ..data.manifest import Ids
+from ..data.split import Pools
 from ..errors import TaxoscopeError
 from ..kernels.collectives import Ranks
 from ..kernels.operators import Operators

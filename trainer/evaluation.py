@@ -9,8 +9,9 @@ from torch import Tensor
 
 from ..data.chance import Dice
 from ..data.loader import Loader
+from ..data.manifest import Ids
 from ..data.pixels import upload
-from ..data.split import Ids, Split
+from ..data.split import Split
 from ..inference.hierarchy import Hierarchy
 from ..kernels.collectives import Ranks
 from ..methods.method import Classifier

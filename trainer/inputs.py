@@ -6,8 +6,8 @@ import torch
 
 from ..data.augment.views import Views
 from ..data.loader import Loader
+from ..data.manifest import Ids
 from ..data.pixels import square_side
-from ..data.split import Ids
 from ..kernels.collectives import Ranks
 from ..methods.backbones import Backbone
 from .hardware import decode_workers

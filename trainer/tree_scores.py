@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import linear_sum_assignment
 
-from ..data.split import Ids
+from ..data.manifest import Ids
 from ..data.taxonomy import Taxonomy
 from .scores import Counts, score
 

@@ -19,9 +19,9 @@ from ..console import progress, say
 from ..data.augment.views import View
 from ..data.chance import Dice
 from ..data.loader import Loader
+from ..data.manifest import Ids
 from ..data.pixels import upload
 from ..data.prefetch import ahead
-from ..data.split import Ids
 from ..errors import Failed, TaxoscopeError
 from ..methods.backbones import Backbone
 from ..storage import cache_folder, replacing

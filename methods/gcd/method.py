@@ -6,8 +6,8 @@ from torch import Tensor
 
 from ...data.chance import Dice
 from ...data.loader import Batch, Stream
+from ...data.manifest import Ids
 from ...data.pixels import upload
-from ...data.split import Ids
 from ...kernels.kmeans import semi_supervised_kmeans
 from ..backbones import Backbone
 from ..method import Context, Method, Outcome, Scan

@@ -7,7 +7,7 @@ from typing import Any
 
 import yaml
 
-from ...data.tables import read_text
+from ...data.tables import read_lines
 from ...errors import TaxoscopeError
 from ..config import Config, flatten, validate
 
@@ -43,7 +43,7 @@ def _locate(recipe: str, beside: Path) -> Path:
 def _read(path: Path, below: tuple[Path, ...] = ()) -> dict[str, Any]:
     if path in below:
         raise TaxoscopeError(f"{path} extends itself. Remove one `extends`.")
-    content = _parse(read_text(path, MAX_BYTES), path)
+    content = _parse("".join(read_lines(path, MAX_BYTES)), path)
     if not isinstance(content, dict):
         raise TaxoscopeError(f"{path} holds no settings. Write lines such as `extends: cifar100_tida`.")
     parents = content.pop("extends", [])
