@@ -15,14 +15,15 @@ import torch.nn.functional as F
 from sklearn.cluster import KMeans
 
 import taxoscope
+from taxoscope.inference.devices import has_bfloat16
 from taxoscope.kernels.collectives import Ranks
 from taxoscope.methods.backbones import build_backbone
 from taxoscope.methods.gcd.last_block import LastBlock
 from taxoscope.storage import write_json
-from taxoscope.trainer.hardware import has_bfloat16
-from taxoscope.trainer.inputs import fill_cache, make_loader
+from taxoscope.trainer.inputs import make_loader
 from taxoscope.trainer.job import reopen
 from taxoscope.trainer.scores import score
+from taxoscope.trainer.trunk_cache import TrunkCache
 
 from .measuring import DEVICE
 
@@ -44,10 +45,10 @@ def k_means(run: Path, seed: int) -> dict[str, Any]:
     split, trunk = job.split, build_backbone(job.config.model).to(DEVICE)
     trunk.mixed_precision = has_bfloat16(DEVICE)
     last, loader = LastBlock(trunk), make_loader(job, DEVICE, Ranks())
-    if cache := fill_cache(job, loader, trunk, [(split.scored, 1)]):
-        cache.open()
-        loader.cached = cache
-    tokens = (views[0].float() if cache else trunk(views[0]) for _, views in loader.scan(split.scored, ("centre",), ""))
+    cache = TrunkCache(loader, trunk, 1)
+    cache.fill([(split.scored, 1)])
+    loader.cached = cache.open()
+    tokens = (views[0].float() for _, views in loader.scan(split.scored, ("centre",), "k-means"))
     features = F.normalize(torch.cat([last(last.prepare(chunk)) for chunk in tokens])).cpu().numpy()
     confusion = np.zeros((len(split.classes),) * 2, np.int64)
     np.add.at(

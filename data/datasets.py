@@ -89,7 +89,7 @@ def _cars(folder: Path, link: Path, source: Source) -> None:
 
 class DataSet(NamedTuple):
     folder: str  # as it unpacks
-    signs: tuple[str, ...]  # files, any of which shows that a folder is this data set
+    signs: tuple[str, ...]  # patterns of files, any of which shows that a folder is this data set
     read: Callable[[Path, Path, Source], None]
     downloader: str | None = None  # torchvision's reader, if it can download
 
@@ -105,21 +105,19 @@ DATA_SETS = {
     ),
     "awa2": DataSet(
         "Animals_with_Attributes2",
-        ("JPEGImages/antelope", "predicates.txt"),
+        ("JPEGImages/*/*.jpg",),
         lambda folder, _, source: read_folder(folder / "JPEGImages", source),
     ),
     "imagenet": DataSet(
         "imagenet",
-        ("ILSVRC2012_devkit_t12", "ILSVRC2012_devkit_t12.tar.gz", "LOC_val_solution.csv"),
+        ("ILSVRC2012_devkit_t12/data/meta.mat", "ILSVRC2012_devkit_t12.tar.gz", "LOC_val_solution.csv"),
         lambda folder, _, source: read_imagenet(folder, source),
     ),
 }
 
 
 def _holds(folder: Path, name: str) -> bool:
-    return any(
-        (folder / sign).exists() and (sign != "meta" or (folder / "train").is_file()) for sign in DATA_SETS[name].signs
-    )
+    return any(path.is_file() for sign in DATA_SETS[name].signs for path in folder.glob(sign))
 
 
 def _read(name: str, folder: Path, source: Source) -> None:
@@ -127,11 +125,8 @@ def _read(name: str, folder: Path, source: Source) -> None:
         with _linked(folder, DATA_SETS[name].folder) as link:
             DATA_SETS[name].read(folder, link, source)
     except (OSError, RuntimeError, ValueError, LookupError, tarfile.TarError) as error:
-        problem = (
-            f"it lacks {Path(error.filename).name}"
-            if isinstance(error, FileNotFoundError) and error.filename
-            else error
-        )
+        absent = getattr(error, "filename", None)
+        problem = f"it lacks {Path(absent).name}" if absent else error
         raise TaxoscopeError(
             f"{folder} looks like the data set {name}, but cannot be read: {problem}. "
             "Unpack all of it again; docs/papers.md lists its files."

@@ -20,6 +20,11 @@ class Unreadable(Exception):
     """Says why these bytes are not an image."""
 
 
+def stored_side(image_size: int) -> int:
+    """How far `discover` and `predict` shrink a photo before a view of `image_size` is cut from it."""
+    return max(512, 2 * image_size)
+
+
 def is_image_name(name: str) -> bool:
     return not name.startswith(".") and name.rpartition(".")[2].casefold() in SUFFIXES
 

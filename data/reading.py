@@ -50,18 +50,24 @@ def _read(name: str, source: Source, whole: bool) -> None:
 
 
 @contextmanager
+def scratch_source(scratch: Path | None = None) -> Iterator[Source]:
+    with tempfile.TemporaryDirectory(dir=scratch) as folder, closing(Source(Path(folder))) as source:
+        yield source
+
+
+@contextmanager
 def open_source(name: str, scratch: Path | None = None, whole: bool = False) -> Iterator[Source]:
     """`whole` is for prediction, which takes every image of a folder, or a single file."""
-    with tempfile.TemporaryDirectory(dir=scratch) as folder, closing(Source(Path(folder))) as source:
+    with scratch_source(scratch) as source:
         _read(name, source, whole)
         yield source
 
 
-def report_unreadable(reasons: Mapping[str, str], images: int, skip_bad: bool, record: object) -> None:
+def report_unreadable(reasons: Mapping[str, str], images: int, skip_bad: bool, record: object = None) -> None:
     """List every unreadable image at once, as an error or, with `skip_bad`, as a warning."""
     listing = "".join(f"\n  {path}: {reason}" for path, reason in sorted(reasons.items()))
     if len(reasons) == images or (reasons and not skip_bad):
         remedy = "Repair them" if skip_bad else "Repair or remove them, or pass --skip-bad"
         raise TaxoscopeError(f"Cannot read {len(reasons):,} of {images:,} images. {remedy}.{listing}")
     if reasons:
-        warn(f"skipped {len(reasons):,} unreadable images, which {record} records.{listing}")
+        warn(f"skipped {len(reasons):,} unreadable images{f', which {record} records' if record else ''}.{listing}")

@@ -20,7 +20,7 @@ class Taxonomy:
     def __init__(
         self, edges: Iterable[tuple[str, str]], source: object = "The taxonomy", declared: Iterable[str] = ()
     ) -> None:
-        self._source = source
+        self.source = source
         parent_of = {child: parent for parent, child in edges}
         if not parent_of:
             raise TaxoscopeError(f"{source} has no rows. Give a parent and a child on each.")
@@ -88,7 +88,7 @@ class Taxonomy:
     def keeping(self, leaves: Iterable[str]) -> "Taxonomy":
         """Every internal node, and these leaves alone. It does not tell where the other leaves were."""
         dropped = set(self.leaves) - set(leaves)
-        return Taxonomy([edge for edge in self.edges if edge[1] not in dropped], self._source)
+        return Taxonomy([edge for edge in self.edges if edge[1] not in dropped], self.source)
 
     @cached_property
     def paths(self) -> NDArray[np.int64]:
@@ -106,13 +106,13 @@ class Taxonomy:
     def spelled_as(self, classes: Iterable[str]) -> "Taxonomy":
         """With these classes' own spelling, where the tree has them in another letter case."""
         right = respell(self.names, classes)
-        return Taxonomy([(right.get(a, a), right.get(b, b)) for a, b in self.edges], self._source) if right else self
+        return Taxonomy([(right.get(a, a), right.get(b, b)) for a, b in self.edges], self.source) if right else self
 
     def ending_at(self, classes: Sequence[str]) -> "Taxonomy":
         """Without whatever lies under these classes, so that each is a leaf. Refuses a class that is not here."""
         if missing := [name for name in classes if not self.index.get(name)]:
             raise TaxoscopeError(
-                f"{self._source} has no leaf for the classes {some(missing, 20)}. "
+                f"{self.source} has no leaf for the classes {some(missing, 20)}. "
                 "Give each a row as a child, or give another --taxonomy."
             )
         above: dict[str, str] = {}  # the class that a node lies under
@@ -122,7 +122,7 @@ class Taxonomy:
                 above[child] = above.get(parent, parent)
                 if child in wanted:
                     raise TaxoscopeError(
-                        f"{self._source}: the class {child!r} lies under the class {above[child]!r}. "
+                        f"{self.source}: the class {child!r} lies under the class {above[child]!r}. "
                         "Put them side by side, or merge their images."
                     )
-        return Taxonomy([edge for edge in self.edges if edge[1] not in above], self._source) if above else self
+        return Taxonomy([edge for edge in self.edges if edge[1] not in above], self.source) if above else self

@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 
 from ..data.taxonomy import Taxonomy
+from ..methods.method import TEMPERATURE
 from ..methods.tree import Tree
 
 CONFIDENT = 0.5  # the nodes above a half lie on one path, so the deepest is the most informative
-TEMPERATURE = 0.1
 
 
 class Hierarchy:
@@ -42,10 +42,3 @@ class Hierarchy:
         """Each novel category's parent, from the sums of its members' probabilities. An empty one gets the root."""
         means = totals / totals[:, :1].clamp_min(1e-9)
         return [self._taxonomy.names[node] for node in self.deepest(means, means.new_ones(len(means)).bool()).tolist()]
-
-    def with_new_categories(self, parents: list[str]) -> list[tuple[str, str]]:
-        """The tree's edges, and one for each novel category, named after its number."""
-        stem = "novel-"
-        while any(name.startswith(stem) for name in self._taxonomy.names):
-            stem = f"new-{stem}"
-        return self._taxonomy.edges + [(parent, f"{stem}{n}") for n, parent in enumerate(parents, self._known)]

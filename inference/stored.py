@@ -6,6 +6,7 @@ from pydantic import BaseModel
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save_file
 
+from ..data.settings import AugmentSettings
 from ..data.taxonomy import Taxonomy
 from ..errors import TaxoscopeError
 from ..methods.backbones import Architecture, Backbone
@@ -24,9 +25,12 @@ class Description(BaseModel):
     classes: int
     known: list[str]  # the names of the first categories
     decoded_side: int
-    centre_crop: float
-    bicubic: bool = False
+    augment: AugmentSettings
+    batch_size: int
+    bfloat16: bool
     tree: list[tuple[str, str]] | None = None  # the known leaves and every internal node
+    categories: list[str] = []  # the known ones, then the new. This and the next are filled in after training.
+    taxonomy: list[tuple[str, str]] = []  # given or learned, with every category in it
 
     def build(self) -> Classifier:
         tree = Taxonomy(self.tree) if self.tree else None

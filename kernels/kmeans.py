@@ -9,11 +9,13 @@ from torch import Tensor
 _ROUNDS, _RESTARTS = 20, 3
 
 
-def _seed(free: Tensor, centres: Tensor, clusters: int, generator: torch.Generator) -> Tensor:
+def seed_centres(free: Tensor, centres: Tensor, clusters: int, generator: torch.Generator, power: int = 1) -> Tensor:
     """Greedy k-means++: of a few rows drawn far from the centres so far, add the one that helps most."""
     distances = 1 - (free @ centres.T).amax(dim=1) if len(centres) else free.new_full((len(free),), 2.0)
     for _ in range(clusters - len(centres)):
-        drawn = torch.multinomial(distances.clamp_min(1e-9), 4 + 2 * int(math.log(clusters)), True, generator=generator)
+        drawn = torch.multinomial(
+            distances.clamp_min(1e-9) ** power, 4 + 2 * int(math.log(clusters)), True, generator=generator
+        )
         after = torch.minimum(distances, 1 - free[drawn] @ free.T)
         best = after.sum(dim=1).argmin()
         centres, distances = torch.cat([centres, free[drawn[best]][None]]), after[best]
@@ -28,7 +30,7 @@ def semi_supervised_kmeans(
     pinned = labelled.new_zeros(clusters, labelled.shape[1]).index_add_(0, labels, labelled)
     tries = []
     for _ in range(_RESTARTS):
-        centres = _seed(free, F.normalize(pinned[:known]), clusters, generator)
+        centres = seed_centres(free, F.normalize(pinned[:known]), clusters, generator)
         for _ in range(_ROUNDS):
             sums = pinned.index_add(0, (free @ centres.T).argmax(dim=1), free)
             centres = torch.where(sums.any(dim=1, keepdim=True), F.normalize(sums), centres)

@@ -2,17 +2,46 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..console import is_first_rank, say
 from ..errors import TaxoscopeError
 from .environment import launched_ranks
 
+if TYPE_CHECKING:
+    from ..inference.predictor import Predictor
+    from ..trainer.job import Job
+
 Location = str | Path
+Overrides = Mapping[str, Any] | Sequence[str]
 
 
 def _path(location: Location | None) -> Path | None:
     return None if location is None else Path(location)
+
+
+def _ranks(nproc: int | None) -> int:
+    launched = launched_ranks()
+    if nproc is not None and nproc < 1:
+        raise TaxoscopeError(f"--nproc is {nproc}. Give 1 or more.")
+    if launched and nproc not in (None, 1, launched):
+        raise TaxoscopeError(f"A launcher has already started {launched} ranks. Leave out --nproc.")
+    return launched or nproc or 1
+
+
+def _carry_out(job: "Job", data: str, nproc: int | None) -> dict[str, Any]:
+    from ..trainer.tracking import mirrored
+    from .local import run_ranks
+    from .rank import be_rank
+
+    if job.run.finished:
+        with mirrored(job.run, job.config.tracking, enabled=is_first_rank()):
+            say(f"{job.run.folder} is already finished.")
+    elif launched_ranks():
+        be_rank(job)
+    else:
+        run_ranks(job, data, nproc or 1)
+    return job.run.results()
 
 
 def pack(
@@ -38,7 +67,7 @@ def train(
     run: Location,
     *,
     nproc: int | None = None,
-    overrides: Mapping[str, Any] | Sequence[str] = (),
+    overrides: Overrides = (),
 ) -> dict[str, Any]:
     """Train and evaluate, or resume, and return the contents of `results.json`.
 
@@ -47,25 +76,68 @@ def train(
     """
     from ..trainer import recipes
     from ..trainer.job import prepare
-    from ..trainer.tracking import mirrored
-    from .local import run_ranks
-    from .rank import be_rank
 
-    launched = launched_ranks()
-    if nproc is not None and nproc < 1:
-        raise TaxoscopeError(f"--nproc is {nproc}. Give 1 or more.")
-    if launched and nproc not in (None, 1, launched):
-        raise TaxoscopeError(f"A launcher has already started {launched} ranks. Leave out --nproc.")
-    config = recipes.load(recipe, overrides)
-    job = prepare(config, str(data), Path(run), launched or nproc or 1)
-    if job.run.finished:
-        with mirrored(job.run, config.tracking, enabled=is_first_rank()):
-            say(f"{run} is already finished.")
-    elif launched:
-        be_rank(job)
-    else:
-        run_ranks(job, str(data), nproc or 1)
-    return job.run.results()
+    return _carry_out(prepare(recipes.load(recipe, overrides), str(data), Path(run), _ranks(nproc)), str(data), nproc)
+
+
+def discover(
+    folder: Location,
+    run: Location,
+    *,
+    labels: Location | None = None,
+    taxonomy: Location | None = None,
+    skip_bad: bool = False,
+    nproc: int | None = None,
+    overrides: Overrides = (),
+) -> dict[str, Any]:
+    """From partly labelled photos to categories, a taxonomy and a report in `run`. Returns `results.json`.
+
+    The same call resumes. With other photos, labels or settings it starts a new round, and keeps the last.
+    """
+    from ..trainer import recipes
+    from ..trainer.rounds import open_round
+    from ..trainer.run import Run
+
+    config, ranks = recipes.load("discover", overrides), _ranks(nproc)
+    job = open_round(str(folder), Run(Path(run)), _path(labels), _path(taxonomy), skip_bad, config, ranks)
+    return _carry_out(job, str(folder) if "://" in job.shards.location else job.shards.location, nproc)
+
+
+def load(run: Location) -> "Predictor":
+    """A finished run's model, from its folder or its `model.safetensors`."""
+    from ..trainer.run import Run
+
+    model_file = Path(run) if Path(run).is_file() else Run(Path(run)).require_model()
+    from ..inference.predictor import Predictor
+
+    return Predictor(model_file)
+
+
+def predict(run: Location, images: Location, out: Location, *, adapt: bool = False, skip_bad: bool = False) -> Path:
+    """Write assignments for an image, a folder or shards to the table `out`."""
+    return load(run).write(images, out, adapt=adapt, skip_bad=skip_bad)
+
+
+def report(run: Location, data: Location | None = None) -> Path:
+    """Write `report.html` into a finished run. `data` says where its shards are, if they have moved."""
+    from ..trainer.job import reopen
+
+    job = reopen(Path(run), None if data is None else str(data))
+    from ..trainer.reporting import report
+
+    report(job)
+    return job.run.report_file
+
+
+def export(run: Location, out: Location) -> Path:
+    """Write a finished run's model as ONNX, with its class names and preprocessing."""
+    from ..trainer.run import Run
+
+    model_file = Run(Path(run)).require_model()
+    from ..inference.export import export
+
+    export(model_file, Path(out))
+    return Path(out)
 
 
 def evaluate(
@@ -86,14 +158,16 @@ def evaluate(
 
 
 def demo(run: Location = "runs/demo") -> dict[str, Any]:
-    """Pack scikit-learn's digits into the run folder, and train `digits_tida` on them."""
+    """Pack scikit-learn's digits into the run folder, train `digits_tida` on them, and write the report."""
     from ..trainer.run import Run
 
     Run(Path(run)).refuse_foreign()
     shards = Path(run) / ".digits"
     if not shards.exists():
         pack("dataset:digits", shards)
-    return train("digits_tida", shards, run)
+    results = train("digits_tida", shards, run)
+    report(run)
+    return results
 
 
 def recipes(name: Location | None = None) -> dict[str, Any]:

@@ -14,7 +14,7 @@ import yaml
 from typer import Argument, Option
 
 from .. import __version__
-from ..console import is_first_rank, printable
+from ..console import SCORE_TITLES, is_first_rank, printable
 from ..errors import Stopped, TaxoscopeError, explain
 from ..processes import leave
 from . import api
@@ -22,6 +22,14 @@ from . import api
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 RunFolder = Annotated[Path, Argument(metavar="RUN", help="A run's folder.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON, and nothing else, on standard output.")]
+
+Labels = Annotated[Path | None, Option(metavar="FILE", help="A table with columns path and label.")]
+Tree = Annotated[Path | None, Option(metavar="FILE", help="A table with columns parent and child.")]
+SkipBad = Annotated[bool, Option("--skip-bad", help="Record unreadable images and go on.")]
+Settings = Annotated[list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Changes to the recipe.")]
+Processes = Annotated[int | None, Option(metavar="N", help="Ranks on this machine, one a GPU. Default: 1.")]
+OwnData = Annotated[str | None, Option(metavar="DIR", help="Shards. Default: those it trained on.")]
+Adapt = Annotated[bool, Option("--adapt", help="Adapt to each batch first, without labels.")]
 
 
 def _show(text: str) -> None:
@@ -32,9 +40,9 @@ def _show(text: str) -> None:
 def _show_scores(results: dict[str, Any]) -> None:
     if not results["images"]:
         return _show("No scores: the data has no labelled images to score.")
-    titles = {"all": "All", "seen": "Seen", "novel": "Novel", "nmi": "NMI", "ari": "ARI"}
-    titles |= {"near_leaf_accuracy": "Near-leaf", "hierarchical_accuracy": "Hierarchical", "cpb": "CPB"}
-    _show("  ".join(f"{title} {results[key]:.1f}" for key, title in titles.items() if results.get(key) is not None))
+    _show(
+        "  ".join(f"{title} {results[key]:.1f}" for key, title in SCORE_TITLES.items() if results.get(key) is not None)
+    )
     images = f"{results['images']:,} {results['scored_on']}"
     _show(f"{results['protocol'].upper()} protocol, {images}, split {results['split_hash']}")
 
@@ -64,7 +72,8 @@ def demo(run: Annotated[Path, Option(metavar="DIR", help="The run's folder.")] =
     _show_scores(api.demo(run))
     uri = without_secrets(tracking_uri(Run(run), Run(run).config().tracking))
     mlflow = shlex.join([str(Path(sys.executable).with_name("mlflow")), "ui", "--backend-store-uri", uri])
-    _show(f"\nThe run is in {run}. For its curves and pictures in MLflow:")
+    _show(f"\nOpen the report in a browser:\n  {Run(run).report_file.resolve().as_uri()}")
+    _show("For the run's curves in MLflow:")
     _show(f"  {uri}" if uri.startswith("http") else f"  MLFLOW_DISABLE_TELEMETRY=true {mlflow}")
 
 
@@ -72,11 +81,11 @@ def demo(run: Annotated[Path, Option(metavar="DIR", help="The run's folder.")] =
 def pack(
     source: Annotated[str, Argument(metavar="SOURCE", help="A folder, WebDataset tars, or dataset:NAME.")],
     out: Annotated[Path, Argument(metavar="OUT", help="A new folder for the shards.")],
-    labels: Annotated[Path | None, Option(metavar="FILE", help="A table with columns path and label.")] = None,
-    taxonomy: Annotated[Path | None, Option(metavar="FILE", help="A table with columns parent and child.")] = None,
+    labels: Labels = None,
+    taxonomy: Tree = None,
     classes: Annotated[Path | None, Option(metavar="FILE", help="The classes to keep, in order.")] = None,
     max_side: Annotated[int | None, Option(metavar="N", help="Shrink larger images to N pixels.")] = None,
-    skip_bad: Annotated[bool, Option("--skip-bad", help="Record unreadable images and go on.")] = False,
+    skip_bad: SkipBad = False,
 ) -> None:
     """Write WebDataset shards."""
     api.pack(source, out, labels=labels, taxonomy=taxonomy, classes=classes, max_side=max_side, skip_bad=skip_bad)
@@ -87,18 +96,68 @@ def train(
     recipe: Annotated[str, Argument(metavar="RECIPE", help="A packaged recipe or a YAML file.")],
     data: Annotated[str, Option(metavar="DIR", help="Shards: a folder, or an HTTP or S3 URL.")],
     run: Annotated[Path, Option(metavar="DIR", help="The run's folder.")],
-    overrides: Annotated[list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Changes to the recipe.")] = None,
-    nproc: Annotated[int | None, Option(metavar="N", help="Ranks on this machine, one a GPU. Default: 1.")] = None,
+    overrides: Settings = None,
+    nproc: Processes = None,
 ) -> None:
     """Train and evaluate. The same command again resumes."""
     _show_scores(api.train(recipe, data, run, nproc=nproc, overrides=overrides or ()))
 
 
+@app.command()
+def discover(
+    folder: Annotated[str, Argument(metavar="FOLDER", help="Photos, some in folders named by class; or shards.")],
+    run: Annotated[Path, Option(metavar="DIR", help="A folder for the results.")],
+    overrides: Settings = None,
+    labels: Annotated[
+        Path | None, Option(metavar="FILE", help="A table of path and label, or an edited assignments.csv.")
+    ] = None,
+    taxonomy: Tree = None,
+    skip_bad: SkipBad = False,
+    nproc: Processes = None,
+) -> None:
+    """Find the new categories among partly labelled photos."""
+    from ..trainer.run import Run
+
+    options: dict[str, Any] = {"labels": labels, "taxonomy": taxonomy, "skip_bad": skip_bad, "nproc": nproc}
+    results, found = api.discover(folder, run, overrides=overrides or (), **options), Run(run)
+    classes, known = found.config().class_count, len(found.record()["split"]["known"])
+    _show(f"{classes} categories: {known} known and {classes - known} new.")
+    if results["images"]:
+        _show_scores(results)
+    _show(
+        f"Report       {found.report_file}\nAssignments  {found.assignments_file}\nTaxonomy     {found.taxonomy_file}"
+    )
+
+
+@app.command()
+def predict(
+    run: RunFolder,
+    images: Annotated[str, Argument(metavar="INPUT", help="An image, a folder or shards.")],
+    out: Annotated[Path, Option(metavar="FILE", help="The table to write.")],
+    adapt: Adapt = False,
+    skip_bad: SkipBad = False,
+) -> None:
+    """Assign new images to a run's categories."""
+    api.predict(run, images, out, adapt=adapt, skip_bad=skip_bad)
+
+
+@app.command()
+def report(run: RunFolder, data: OwnData = None) -> None:
+    """Write report.html, one file that opens offline."""
+    _show(str(api.report(run, data)))
+
+
+@app.command()
+def export(run: RunFolder, out: Annotated[Path, Argument(metavar="OUT.onnx", help="The file to write.")]) -> None:
+    """Write the model as ONNX, which runs without this package."""
+    _show(str(api.export(run, out)))
+
+
 @app.command("eval")
 def evaluate(
     run: RunFolder,
-    data: Annotated[str | None, Option(metavar="DIR", help="Shards. Default: those it trained on.")] = None,
-    adapt: Annotated[bool, Option("--adapt", help="Take a label-free step on each batch first.")] = False,
+    data: OwnData = None,
+    adapt: Adapt = False,
     cumulative: Annotated[bool, Option("--cumulative", help="Adapt, and keep each step for the next.")] = False,
     as_json: AsJson = False,
 ) -> None:

@@ -6,9 +6,10 @@ from importlib import metadata
 import torch
 
 from .. import __version__
+from ..inference.devices import best_device, has_bfloat16
+from ..kernels import neighbours
 from ..kernels.operators import choose
 from ..processes import cores
-from ..trainer.hardware import has_bfloat16
 
 _PACKAGES = ("torch", "torchvision", "deepspeed", "accelerate", "timm", "webdataset", "mlflow")
 
@@ -24,12 +25,12 @@ def _faiss() -> str:
     builds = [f"{build} {version}" for build in ("faiss-gpu", "faiss-cpu") if (version := _version(build))]
     if len(builds) == 2:
         return "both builds are installed, and they overwrite each other: uninstall both, then install one"
-    return f"{builds[0] if builds else 'not installed'} (training does not need it)"
+    return f"{builds[0] if builds else 'not installed'}: neighbours and k-means use {neighbours.engine()}"
 
 
 def examine() -> dict[str, str]:
     gpus = [torch.cuda.get_device_name(index) for index in range(torch.cuda.device_count())]
-    device = torch.device("cuda", 0) if gpus else torch.device("cpu")
+    device = best_device()
     operators = choose(device)
     no_gpu = "none found" if torch.version.cuda else "none: this torch was built without CUDA"
     return {

@@ -99,14 +99,21 @@ class Backbone(nn.Module):
             ) from None
 
 
+def _is_bare(name: str) -> bool:
+    return name == SMALL_CNN or ("." not in name and timm.is_model(name))
+
+
+def is_pretrained(settings: ModelSettings) -> bool:
+    return not _is_bare(settings.backbone) if settings.pretrained is None else settings.pretrained
+
+
 def build_backbone(settings: ModelSettings, needs_weights: bool = False) -> Backbone:
     name, size = settings.backbone, settings.image_size
-    bare_name = name == SMALL_CNN or ("." not in name and timm.is_model(name))
+    bare_name, from_scratch = _is_bare(name), not is_pretrained(settings)
     if not bare_name and not any(c in name for c in "./") and not Path(name).is_dir():
         near = difflib.get_close_matches(name, timm.list_models(), n=1)
         hint = f"Did you mean {near[0]}?" if near else "Try resnet18."
         raise TaxoscopeError(f"model.backbone={name} is not a timm model, a hub id or a folder. {hint}")
-    from_scratch = bare_name if settings.pretrained is None else not settings.pretrained
     options: dict[str, Any] = {"channels": settings.widths} if settings.widths else {}
     if not (from_scratch and bare_name):
         found = pretrained.find(name)

@@ -15,8 +15,18 @@ from ..kernels.collectives import Ranks
 from ..kernels.operators import Operators
 from .backbones import Backbone
 
+TEMPERATURE = 0.1  # turns a classifier's scores into probabilities
+LEVELS = ("target", "coarse", "fine")
 Weights = dict[str, Tensor]
 Scan = Callable[[Ids, tuple[View, ...]], Iterator[tuple[Ids, Tensor]]]
+
+
+class Guide(NamedTuple):
+    """From a survey of frozen features."""
+
+    ids: Ids
+    targets: Tensor  # their probabilities of each category
+    weights: Weights  # for the classifier to start from
 
 
 class Context(NamedTuple):
@@ -27,6 +37,7 @@ class Context(NamedTuple):
     batch_size: int
     ranks: Ranks
     operators: Operators
+    guide: Guide | None = None
 
 
 class Outcome(NamedTuple):
@@ -40,20 +51,26 @@ class Classifier(nn.Module, ABC):
 
     backbone: Backbone
     discovers = True  # False if no loss trains the categories, so that only the tree's answers mean anything
+    adaptation_views: tuple[View, ...] = ()
 
     @abstractmethod
     def forward(self, images: Tensor) -> dict[str, Tensor]:
-        """Cosines at each level, by name. `target` is the level of the categories.
+        """Scores at each of its `LEVELS`, by name, and unit `features`. `target` is the level of the categories.
 
         A classifier with a tree head adds `nodes`: the probability of each node of its tree.
         """
 
+    def views_to_adapt(self) -> tuple[View, ...]:
+        if not self.adaptation_views:
+            raise TaxoscopeError("This run's method has no test-time adaptation. Leave out --adapt.")
+        return self.adaptation_views
+
     def adapted(self, views: Tensor, weights: Weights | None) -> tuple[dict[str, Tensor], Weights]:
-        """Take one label-free step on `views[1:]`, from `weights` or the model's own, and score `views[0]`.
+        """Adapt to a batch without its labels, from `weights` or the model's own, and score `views[0]`.
 
         The new weights are returned, and the model is left alone.
         """
-        raise TaxoscopeError("This run's method has no test-time adaptation. Leave out --adapt.")
+        raise NotImplementedError
 
     def affinities(self) -> dict[str, Tensor]:
         """For each other level, the cosines of the target prototypes with its own."""
@@ -73,6 +90,10 @@ class Method(nn.Module, ABC):
 
     def prepare(self, scan: Scan) -> None:
         """Look at the data before the first step of a run."""
+
+    def rate_share(self, parameter: str) -> float:
+        """The share of the learning rate that the named parameter gets."""
+        return 1.0
 
     def unit_rows(self) -> list[nn.Parameter]:
         """Parameters whose rows the engine puts back on the unit sphere after every update."""

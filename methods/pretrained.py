@@ -53,6 +53,8 @@ def _folder(backbone: str) -> Path:
         raise TaxoscopeError(
             f"model.backbone={backbone} is not a folder, a hub id or a timm model with weights. Check the name."
         )
+    if isinstance(stored := huggingface_hub.try_to_load_from_cache(hub_id, "model.safetensors"), str):
+        return Path(stored).parent  # so that a resume needs no network, and gets the same weights
     try:
         return Path(huggingface_hub.snapshot_download(hub_id, allow_patterns=_FILES))
     except Exception as error:  # the hub's client has no common base for its errors

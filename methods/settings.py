@@ -52,8 +52,8 @@ class TidaSettings(Section):
     """Sinkhorn's temperature."""
     sinkhorn_iterations: PositiveInt = 3
     """Rounds of scaling the prototypes' totals and then the images'."""
-    prior: Literal["depleted", "uniform"] = "depleted"
-    """`depleted` expects fewer unlabelled images of the known classes. Partly labelled data is always `uniform`."""
+    prior: Literal["depleted", "uniform", "estimated"] = "depleted"
+    """`depleted` expects fewer unlabelled images of known classes, if labels were hidden. `estimated` suits tails."""
     imbalance: Annotated[float, Field(ge=1)] = 1.0
     """The expected ratio of the largest class to the smallest."""
     ema_decay: Share = 0.999
@@ -92,6 +92,8 @@ class GcdSettings(Section):
     """The rate of the inner step and of `eval --adapt`."""
     inner_contrast: Share = 0.35
     """The contrastive share of the inner loss (Eq. 9)."""
+    block_rate: Share = 1.0
+    """The share of `train.lr` that the backbone's last block gets."""
     labelled_only: bool = False
     """Train on no unlabelled image, as Taxo-GCD's text says."""
     initialise: Literal["data", "random"] = "data"
@@ -107,4 +109,14 @@ class GcdSettings(Section):
         return count
 
 
-MethodSettings = Annotated[TidaSettings | GcdSettings, Field(discriminator="name")]
+class DiscoverSettings(Section):
+    name: Literal["discover"] = "discover"
+    finetune: bool = False
+    """Train the ViT's last block too, on fresh views. Every step then runs the backbone, so it wants a GPU."""
+
+    @property
+    def cache_views(self) -> int:
+        return 0 if self.finetune else 1
+
+
+MethodSettings = Annotated[TidaSettings | GcdSettings | DiscoverSettings, Field(discriminator="name")]

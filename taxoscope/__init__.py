@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 from .errors import TaxoscopeError
 
 if TYPE_CHECKING:
-    from .launcher.api import compare, demo, doctor, evaluate, pack, recipes, sync, train
+    from .launcher.api import compare, demo, discover, doctor, evaluate, export, load, pack, predict, recipes, report, sync, train
 
 __version__ = "0.1.0"
 __all__ = [
@@ -13,10 +13,15 @@ __all__ = [
     "__version__",
     "compare",
     "demo",
+    "discover",
     "doctor",
     "evaluate",
+    "export",
+    "load",
     "pack",
+    "predict",
     "recipes",
+    "report",
     "sync",
     "train",
 ]

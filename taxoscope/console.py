@@ -12,6 +12,16 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
 LINE_SECONDS = 20  # between progress lines in a log file
+SCORE_TITLES = {
+    "all": "All",
+    "seen": "Seen",
+    "novel": "Novel",
+    "nmi": "NMI",
+    "ari": "ARI",
+    "near_leaf_accuracy": "Near-leaf",
+    "hierarchical_accuracy": "Hierarchical",
+    "cpb": "CPB",
+}
 
 
 def printable(text: str) -> str:

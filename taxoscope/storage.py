@@ -89,9 +89,10 @@ def usual_permissions(path: Path) -> Iterator[Path]:
     path.chmod(mode)
 
 
-def cache_folder() -> Path:
-    """Scratch space on this node, which may be emptied at any time between jobs."""
-    folder = Path(os.environ.get("TAXOSCOPE_CACHE") or f"{tempfile.gettempdir()}/taxoscope-{os.getuid()}")
+def cache_folder(lasting: bool = False) -> Path:
+    """Space that may be emptied at any time between jobs: on this node or, for what is small, in the user's home."""
+    usual = Path.home() / ".cache/taxoscope" if lasting else f"{tempfile.gettempdir()}/taxoscope-{os.getuid()}"
+    folder = Path(os.environ.get("TAXOSCOPE_CACHE") or usual)
     folder.mkdir(0o700, parents=True, exist_ok=True)
     return folder
 

@@ -23,7 +23,7 @@ def _departures(config: Config) -> list[str]:
     return [
         key
         for key, value in packaged.items()
-        if value is not None and value != own.get(key) and not may_change(key) and key not in _SEEDS
+        if value not in (None, "auto") and value != own.get(key) and not may_change(key) and key not in _SEEDS
     ]
 
 
@@ -33,6 +33,8 @@ def _read(folder: Path) -> dict[str, Any]:
         raise TaxoscopeError(f"{folder} is not finished. Run its training command again, or leave it out.")
     config, record = run.config(), run.record()
     settings = {key: value for key, value in config.flat().items() if not may_change(key) and key not in _SEEDS}
+    if (record["estimate"] or {}).get("used"):
+        settings["classes"] = "auto"
     return {
         "folder": str(folder),
         "config": config,

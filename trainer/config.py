@@ -2,13 +2,13 @@
 
 import difflib
 from collections.abc import Iterator, Mapping
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, PositiveInt, ValidationError
 
 from ..data.settings import AugmentSettings, SplitSettings
 from ..errors import TaxoscopeError
-from ..methods.settings import GcdSettings, MethodSettings, ModelSettings, TidaSettings
+from ..methods.settings import DiscoverSettings, GcdSettings, MethodSettings, ModelSettings, TidaSettings
 from ..settings import Section
 
 Precision = Literal["auto", "bf16", "fp32"]
@@ -79,8 +79,8 @@ class Config(Section):
     """The paper's figures for this recipe."""
     seed: int = Field(default=0, ge=0, lt=2**63)
     """Initial weights, sample order, views and mixup follow from it."""
-    classes: int | None = Field(default=None, ge=2, le=10**6)
-    """The number of categories, known and novel. Default: as many as fully labelled data has."""
+    classes: Annotated[int, Field(ge=1, le=10**6)] | Literal["auto"] | None = None
+    """The number of categories, known and novel, or `auto`. Default: as many as fully labelled data has."""
     split: SplitSettings = SplitSettings()
     augment: AugmentSettings = AugmentSettings()
     model: ModelSettings = ModelSettings()
@@ -93,6 +93,12 @@ class Config(Section):
     @property
     def cache_views(self) -> int:
         return getattr(self.method, "cache_views", 0)
+
+    @property
+    def class_count(self) -> int:
+        """`classes`, once the data or a survey has settled it."""
+        assert isinstance(self.classes, int)
+        return self.classes
 
     def flat(self) -> dict[str, Any]:
         return dict(flatten(self.model_dump(mode="json")))
@@ -120,8 +126,8 @@ def validate(nested: Mapping[str, Any]) -> Config:
     except ValidationError as failure:
         error = failure.errors()[0]
     place, method = [str(part) for part in error["loc"]], Config().method
-    if place[0] == "method" and len(place) > 1 and place.pop(1) != "tida":  # pydantic adds the method's name
-        method = GcdSettings()
+    if place[0] == "method" and len(place) > 1:  # pydantic adds the method's name
+        method = {"gcd": GcdSettings(), "discover": DiscoverSettings()}.get(place.pop(1), method)
     keys = [*Config(method=method).flat(), *(f"published.{name}" for name in Published.model_fields)]
     if error["type"] == "union_tag_invalid":
         raise TaxoscopeError(f"method.name={error['ctx']['tag']} is not allowed. Use {error['ctx']['expected_tags']}.")

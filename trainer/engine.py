@@ -4,7 +4,6 @@ import logging
 import os
 import warnings
 from collections.abc import Iterator, Mapping
-from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -36,16 +35,13 @@ class Engine:
         deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False  # or a CPU start compiles for a minute
         self._method, self._sharded = method, train.zero_stage > 0
         self._trained = {name: p for name, p in method.named_parameters() if p.requires_grad}
-        decayed = [p for p in self._trained.values() if p.dim() > 1 or train.decay_vectors]
-        spared = [p for p in self._trained.values() if p.dim() <= 1 and not train.decay_vectors]
-        groups: list[dict[str, Any]] = [{"params": decayed}, {"params": spared, "weight_decay": 0.0}]
-        self._sgd = torch.optim.SGD(
-            groups[: 1 + bool(spared)],
-            lr=train.lr,
-            momentum=train.momentum,
-            weight_decay=train.weight_decay,
-            fused=True,
-        )
+        kinds: dict[tuple[float, float], list[Tensor]] = {}
+        for name, p in self._trained.items():
+            decay = train.weight_decay if p.dim() > 1 or train.decay_vectors else 0.0
+            kinds.setdefault((decay, method.rate_share(name)), []).append(p)
+        self._shares = [share for _, share in kinds]
+        groups = [{"params": parameters, "weight_decay": decay} for (decay, _), parameters in kinds.items()]
+        self._sgd = torch.optim.SGD(groups, lr=train.lr, momentum=train.momentum, fused=True)
         bucket = min(_BUCKET, 2 * sum(p.numel() for p in self._trained.values()))
         config = {
             "train_micro_batch_size_per_gpu": 1,  # only DeepSpeed's own throughput report reads it
@@ -86,8 +82,8 @@ class Engine:
         return int(self._engine.skipped_steps)
 
     def step(self, batch: Batch, rate: float) -> Outcome:
-        for group in self._sgd.param_groups:
-            group["lr"] = rate
+        for group, share in zip(self._sgd.param_groups, self._shares, strict=True):
+            group["lr"] = rate * share
         outcome = Outcome(*self._engine(batch))
         self._engine.backward(outcome.terms.sum())
         self._engine.step()

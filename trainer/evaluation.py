@@ -14,7 +14,7 @@ from ..data.pixels import upload
 from ..data.split import Split
 from ..inference.hierarchy import Hierarchy
 from ..kernels.collectives import Ranks
-from ..methods.method import Classifier
+from ..methods.method import LEVELS, Classifier
 from .scores import score
 from .tree_scores import TreeScorer
 
@@ -29,7 +29,7 @@ class Adaptation(NamedTuple):
 class Evaluation(NamedTuple):
     results: dict[str, Any]
     tallies: dict[str, np.ndarray]  # what the pictures are drawn from
-    taxonomy: list[tuple[str, str]] | None  # with the novel categories placed in it
+    parents: list[str] | None  # of the novel categories, in a given tree
 
 
 def _predictions(
@@ -40,7 +40,7 @@ def _predictions(
             yield chunk, classifier(views[0])
         return
     shuffled, weights = ids[Dice.at(ids, loader.seed, "stream").uniform("order").argsort()], None
-    for chunk, views in loader.scan(shuffled, ("centre", "weak", "weak"), "adaptation", adaptation.batch_size):
+    for chunk, views in loader.scan(shuffled, classifier.views_to_adapt(), "adaptation", adaptation.batch_size):
         scores, stepped = classifier.adapted(views, weights)
         weights = stepped if adaptation.mode == "cumulative" else None
         yield chunk, scores
@@ -48,11 +48,18 @@ def _predictions(
 
 @torch.no_grad()
 def evaluate(
-    classifier: Classifier, loader: Loader, split: Split, ranks: Ranks, step: int, adaptation: Adaptation | None = None
+    classifier: Classifier,
+    loader: Loader,
+    split: Split,
+    ranks: Ranks,
+    step: int,
+    adaptation: Adaptation | None = None,
+    parents: list[str] | None = None,
 ) -> Evaluation:
+    """The novel categories are placed by their images, unless their `parents` are already settled."""
     size, device, known = loader.views.size, loader.device, len(split.pools.known)
     blank = classifier(torch.zeros(1, 3, size, size, device=device))
-    widths = {level: scores.shape[1] for level, scores in blank.items() if level != "nodes"}
+    widths = {level: scores.shape[1] for level, scores in blank.items() if level in LEVELS}
     hierarchy = split.pools.tree and Hierarchy(split.pools.tree, split.pools.known, device)
     # Each rank fills in its own images' answers, so their sum over ranks is everyone's.
     answers = {
@@ -77,14 +84,16 @@ def evaluate(
     for level in widths:
         np.add.at(tallies[IMAGES + level], (split.truth, chosen[level]), 1)
     results: dict[str, Any] = {"protocol": split.protocol, **score(tallies[IMAGES + "target"], known, split.protocol)}
-    taxonomy = None
     if hierarchy and split.tree and split.pools.tree:
-        if not split.drawn:  # the novel categories' members are then the unlabelled images, which are not scored
+        if (
+            parents is None and not split.drawn
+        ):  # the novel categories' members are then the unlabelled images, which are not scored
             totals.zero_()
             for _, scores in _predictions(classifier, loader, split.pools.unlabelled, None):
                 totals.index_add_(0, scores["target"].argmax(dim=1), hierarchy.probabilities(scores))
-        parents = hierarchy.place(ranks.sum(totals)[known:])
-        taxonomy, scorer = hierarchy.with_new_categories(parents), TreeScorer(split.tree, split.classes, known)
+        if parents is None:
+            parents = hierarchy.place(ranks.sum(totals)[known:])
+        scorer = TreeScorer(split.tree, split.classes, known)
         in_full_tree = np.array([split.tree.index[name] for name in split.pools.tree.names])
         results |= scorer.of_images(split.truth, chosen["target"], *in_full_tree[[chosen["node"], chosen["near"]]])
         results |= scorer.of_placement(tallies[IMAGES + "target"], parents)
@@ -94,4 +103,4 @@ def evaluate(
     if adaptation:
         results["adaptation"] = adaptation.mode
     tallies |= {f"affinity_{level}": table.cpu().numpy() for level, table in classifier.affinities().items()}
-    return Evaluation(results, tallies | {"classes": np.array(split.classes)}, taxonomy)
+    return Evaluation(results, tallies | {"classes": np.array(split.classes)}, parents)

@@ -2,19 +2,12 @@
 
 import os
 import resource
-from pathlib import Path
 
 import torch
 
+from ..inference.devices import has_bfloat16
 from ..processes import cores
 from .config import Precision
-
-
-def has_bfloat16(device: torch.device) -> bool:
-    """Whether bfloat16 is done in hardware. Emulated, it is about ten times slower than float32."""
-    if device.type == "cuda":
-        return torch.cuda.get_device_capability(device) >= (8, 0)
-    return not {"avx512_bf16", "amx_bf16", "bf16"}.isdisjoint(Path("/proc/cpuinfo").read_text().split())
 
 
 def use_bfloat16(precision: Precision, device: torch.device) -> bool:

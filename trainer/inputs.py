@@ -1,18 +1,24 @@
 """A job's loader, over its images or over the cached output of its frozen trunk."""
 
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 import torch
 
 from ..data.augment.views import Views
 from ..data.loader import Loader
-from ..data.manifest import Ids
 from ..data.pixels import square_side
+from ..errors import Stopped
+from ..inference.devices import best_device
+from ..inference.stored import Description
 from ..kernels.collectives import Ranks
-from ..methods.backbones import Backbone
-from .hardware import decode_workers
+from ..methods.method import Classifier
+from .hardware import decode_workers, use_bfloat16
 from .job import Job
-from .trunk_cache import TrunkCache
+from .trunk_cache import Needs, TrunkCache
+
+if TYPE_CHECKING:
+    from .group import Group
 
 
 def make_loader(job: Job, device: torch.device, ranks: Ranks) -> Loader:
@@ -24,17 +30,22 @@ def make_loader(job: Job, device: torch.device, ranks: Ranks) -> Loader:
     )
 
 
-def fill_cache(
-    job: Job,
-    loader: Loader,
-    trunk: Backbone,
-    needs: list[tuple[Ids, int]],
-    told_to_stop: Callable[[], bool] = lambda: False,
-    on_node: tuple[int, int] = (0, 1),
-) -> TrunkCache | None:
-    """If the method caches, store this rank's share of each (ids, how many views) that its node lacks."""
-    if not job.config.cache_views:
-        return None
-    cache = TrunkCache(loader, trunk, job.config.cache_views)
-    cache.fill(needs, *on_node, told_to_stop)
-    return cache
+def fill_together(cache: TrunkCache, needs: Needs, group: "Group", told_to_stop: Callable[[], bool]) -> TrunkCache:
+    """The ranks of each node share out what its cache lacks."""
+    cache.fill(needs, *group.on_node, told_to_stop)
+    if any(group.control.exchange(told_to_stop())):
+        raise Stopped("Stopped while caching. What was cached is kept, and the same command resumes.")
+    return cache.open()
+
+
+def stored_loader(job: Job, classifier: Classifier, description: Description, needs: Needs) -> Loader:
+    """For one process that uses a stored model, which is moved to the loader's device."""
+    device = best_device()
+    classifier.to(device).backbone.mixed_precision = use_bfloat16(job.config.train.precision, device)
+    loader = make_loader(job, device, Ranks())
+    loader.side = description.decoded_side
+    if job.config.cache_views:
+        cache = TrunkCache(loader, classifier.backbone, job.config.cache_views)
+        cache.fill(needs)
+        loader.cached = cache.open()
+    return loader

@@ -1,7 +1,7 @@
 """Everything that can be checked before torch is imported or a device is touched."""
 
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..data.shards import Shards
 from ..data.split import Split, draw_split
@@ -11,20 +11,32 @@ from ..methods.settings import GcdSettings, TidaSettings
 from .config import Config, may_change
 from .run import Run
 
+if TYPE_CHECKING:
+    from ..inference.survey.findings import Findings
+
+VERIFIED_BYTES = 2**28  # smaller shards are checked whole at the start; all are checked image by image
+
 
 class Job(NamedTuple):
     config: Config  # with the defaults that depend on the data filled in
     shards: Shards
     split: Split
     run: Run
+    estimate: dict[str, Any] | None = None  # of the number of categories, after a survey
+    findings: "Findings | None" = None  # of the survey of `discover`
+
+    def changes(self) -> list[str]:
+        """The settings that are not as the run started with them, among those that a resume must keep."""
+        before, now = self.run.config().flat(), self.config.flat()
+        if now["classes"] == "auto" and (self.run.record()["estimate"] or {}).get("used"):
+            before["classes"] = "auto"
+        changed = [key for key in before | now if before.get(key) != now.get(key) and not may_change(key)]
+        return [f"{key} from {before.get(key)} to {now.get(key)}" for key in changed]
 
     def check_resume(self) -> None:
         if not self.run.started:
             return
-        before, now = self.run.config().flat(), self.config.flat()
-        changed = [key for key in before | now if before.get(key) != now.get(key) and not may_change(key)]
-        if changed:
-            changes = ", ".join(f"{key} from {before.get(key)} to {now.get(key)}" for key in changed)
+        if changes := ", ".join(self.changes()):
             raise TaxoscopeError(
                 f"{self.run.folder} cannot resume with a change of {changes}. Undo that, or give --run a new folder."
             )
@@ -40,16 +52,20 @@ def _resolve(config: Config, split: Split) -> Config:
     if config.classes is None and not split.drawn:
         raise TaxoscopeError(
             f"The data is partly labelled, with {known} known classes, so the total is not known. "
-            "Set classes=N, counting known and novel ones."
+            "Set classes=N, counting known and novel ones, or classes=auto."
         )
     classes = config.classes or len(split.classes)
-    if classes < max(2, known):
+    least, most = max(known, 1 if config.method.name == "discover" else 2), known + len(split.pools.unlabelled)
+    if classes != "auto" and classes < least:
+        raise TaxoscopeError(f"classes={classes} is too few for {known} known classes. Set it to at least {least}.")
+    if classes != "auto" and classes > most and config.method.name == "discover":
         raise TaxoscopeError(
-            f"classes={classes} is too few for {known} known classes. Set it to at least {max(2, known)}."
+            f"classes={classes} is more than the unlabelled photos can fill. Set it to at most {most}."
         )
     settings = config.split.model_copy(update={"known_classes": config.split.known_classes or known})
     method = config.method
-    if not split.drawn and isinstance(method, TidaSettings):  # labels that came with the data say nothing of the rest
+    if not split.drawn and isinstance(method, TidaSettings) and method.prior == "depleted":
+        # Labels that came with the data say nothing of the rest.
         method = method.model_copy(update={"prior": "uniform"})
     return config.model_copy(update={"classes": classes, "split": settings, "method": method})
 
@@ -76,12 +92,15 @@ def prepare(config: Config, data: str, folder: Path, ranks: int) -> Job:
             f"train.batch_size={config.train.batch_size} is smaller than the {ranks} ranks that share it. "
             "Raise it, or use fewer ranks."
         )
+    if config.method.name == "discover" and config.train.batch_size < 4 * ranks:
+        raise TaxoscopeError(f"A quarter of train.batch_size is labelled. Set it to at least {4 * ranks}.")
     run = Run(folder)
     run.refuse_foreign()
     try:
         shards = Shards(data)
     except Unreachable as error:
         raise Failed(str(error)) if run.started else error from None  # a failure is one that Slurm tries again
+    shards.verify(VERIFIED_BYTES)
     split = draw_split(shards, config.split)
     if isinstance(config.method, GcdSettings):
         _check_gcd(config, config.method, split, ranks)
@@ -94,9 +113,11 @@ def reopen(folder: Path, data: str | None) -> Job:
     """An existing run, to be scored on its own shards or on others with the same known classes."""
     run = Run(folder).require()
     config, record = run.config(), run.record()
-    if data is None and "://" not in record["data"] and not Path(record["data"]).exists():
-        raise TaxoscopeError(f"The run's shards are no longer in {record['data']}. Say where they are with --data.")
-    shards, known = Shards(data or record["data"]), tuple(record["split"]["known"])
+    stored = record["data"] if "://" in record["data"] else str(folder / record["data"])
+    if data is None and "://" not in stored and not Path(stored).exists():
+        raise TaxoscopeError(f"The run's shards are no longer in {stored}. Say where they are with --data.")
+    shards, known = Shards(data or stored), tuple(record["split"]["known"])
+    shards.verify(VERIFIED_BYTES)
     split = draw_split(shards, config.split, Taxonomy(record["tree"]) if record["tree"] else None)
     if split.pools.known != known:
         raise TaxoscopeError(

@@ -2,16 +2,14 @@
 
 from typing import Any
 
-import torch
-
 from ..console import say
 from ..errors import TaxoscopeError
 from ..inference.stored import Description, load_model
+from ..inference.survey.findings import Findings
 from ..kernels.collectives import Ranks
 from . import checkpoints
 from .evaluation import Adaptation, evaluate
-from .hardware import use_bfloat16
-from .inputs import fill_cache, make_loader
+from .inputs import stored_loader
 from .job import Job
 
 
@@ -32,14 +30,10 @@ def rescore(job: Job, adaptation: Adaptation | None) -> dict[str, Any]:
         raise TaxoscopeError(
             f"{job.shards.location} has another tree than {run.folder} was trained on. Pack it with that."
         )
-    device = torch.device("cuda", 0) if torch.cuda.is_available() else torch.device("cpu")
-    classifier.to(device).backbone.mixed_precision = use_bfloat16(job.config.train.precision, device)
-    loader = make_loader(job, device, Ranks())
-    loader.side = description.decoded_side
     needs = [(job.split.scored, job.config.cache_views if adaptation else 1)]
-    if job.split.tree and not job.split.drawn:
+    parents = Findings.load(run.survey_file).parents.tolist() if run.survey_file.exists() and description.tree else None
+    if job.split.tree and not job.split.drawn and parents is None:
         needs.append((job.split.pools.unlabelled, 1))
-    if cache := fill_cache(job, loader, classifier.backbone, needs):
-        cache.open()
-        loader.cached = cache
-    return evaluate(classifier, loader, job.split, Ranks(), step, adaptation).results
+    loader, estimate = stored_loader(job, classifier, description, needs), run.record()["estimate"]
+    results = evaluate(classifier, loader, job.split, Ranks(), step, adaptation, parents).results
+    return results | ({"estimate": estimate} if estimate else {})

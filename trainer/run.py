@@ -24,6 +24,34 @@ class Run:
         self.model_file = folder / "model.safetensors"
         self.taxonomy_file = folder / "taxonomy.csv"
         self.checkpoints = folder / "checkpoints"
+        self.report_file = folder / "report.html"
+        # The rest belong to `discover`.
+        self.survey_file = folder / "survey.npz"
+        self.assignments_file = folder / "assignments.csv"
+        self.issued_file = folder / ".issued.csv"  # the same, where nobody edits it
+        self.doubts_file = folder / "doubtful_labels.csv"
+        self.skipped_file = folder / "skipped.csv"
+        self.edits_file = folder / "edits.csv"
+        self.table_file = folder / ".labels.csv"
+        self.input_file = folder / ".input"
+        self.photos, self.staging, self.rounds = folder / ".photos", folder / ".staging", folder / "rounds"
+
+    @property
+    def tables(self) -> list[Path]:
+        """What a user may pass back to the next round."""
+        return [self.assignments_file, self.taxonomy_file, self.doubts_file, self.edits_file, self.table_file]
+
+    @property
+    def products(self) -> list[Path]:
+        """All else that a round makes. The first two are what mark it as finished and as started."""
+        marks, logs = [self.results_file, self.record_file], [self.config_file, self.metrics_file, self.tallies_file]
+        learned = [self.model_file, self.checkpoints, self.survey_file]
+        return [*marks, *logs, *learned, self.report_file, self.issued_file, self.skipped_file, self.photos]
+
+    def earlier(self) -> list["Run"]:
+        """The rounds before this one, oldest first."""
+        numbers = sorted(int(path.name) for path in self.rounds.glob("*") if path.name.isdecimal())
+        return [Run(self.rounds / str(number)) for number in numbers]
 
     @property
     def started(self) -> bool:
@@ -36,13 +64,18 @@ class Run:
     def require(self) -> "Run":
         if not self.started:
             problem = "is not a run" if self.folder.exists() else "does not exist"
-            raise TaxoscopeError(f"{self.folder} {problem}. Give the folder that `train --run` was given.")
+            raise TaxoscopeError(f"{self.folder} {problem}. Give the folder that --run named.")
         return self
+
+    def require_model(self) -> Path:
+        if not self.model_file.is_file():
+            raise TaxoscopeError(f"{self.require().folder} is not finished. Run its command again first.")
+        return self.model_file
 
     def refuse_foreign(self) -> None:
         """A run may take a new folder, an empty one or its own."""
-        if self.folder.exists() and not self.record_file.is_file():
-            ours = (".", self.record_file.name)  # another rank may be starting the run just now
+        if self.folder.exists() and not self.record_file.is_file() and not self.input_file.is_file():
+            ours = (".", self.record_file.name, self.survey_file.name)  # another rank may be starting the run just now
             occupied = not self.folder.is_dir() or any(not p.name.startswith(ours) for p in self.folder.iterdir())
             if occupied and not self.record_file.is_file():
                 raise TaxoscopeError(f"{self.folder} exists and is not a run. Give --run a new folder.")

@@ -7,6 +7,7 @@ import time
 import uuid
 from collections.abc import Callable
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,25 +17,27 @@ import torch
 
 from .. import __version__
 from ..console import say
-from ..data.tables import write_table
+from ..data.split import Pools
 from ..errors import Diverged, Stopped
-from ..inference.stored import Description, save_model
 from ..kernels.operators import Operators, choose
 from ..methods.backbones import build_backbone
 from ..methods.build import build_method
 from ..methods.method import Context, Method
-from ..storage import replacing, write_json
 from . import checkpoints
 from .engine import Engine
+from .finishing import describe, finish
 from .graphs import record_passes
 from .group import Group
 from .hardware import use_bfloat16
 from .health import Health
-from .inputs import fill_cache, make_loader
+from .inputs import fill_together, make_loader
 from .job import Job
 from .loop import Loop
+from .reporting import census_ids
 from .saver import Saver
+from .surveying import surveyed
 from .tracking import mirrored
+from .trunk_cache import TrunkCache
 
 
 def code_version() -> str:
@@ -49,16 +52,26 @@ def code_version() -> str:
         return __version__
 
 
+def _surveyed_pools(job: Job) -> Pools:
+    """`discover` trains on the images that its survey saw, which in a large set are not all."""
+    if not job.findings:
+        return job.split.pools
+    pools, seen = job.split.pools, job.findings.ids
+    return replace(
+        pools, labelled=np.intersect1d(pools.labelled, seen), unlabelled=np.intersect1d(pools.unlabelled, seen)
+    )
+
+
 def make_method(job: Job, group: Group, operators: Operators) -> Method:
     config = job.config
-    assert config.classes
     torch.manual_seed(config.seed)
     backbone = build_backbone(config.model, needs_weights=config.method.name == "gcd")
     backbone.mixed_precision = use_bfloat16(config.train.precision, group.device)
     torch.backends.cudnn.allow_tf32 = config.train.precision != "fp32"
     train = config.train
+    pools, guide = _surveyed_pools(job), job.findings and job.findings.guide()
     context = Context(
-        config.classes, job.split.pools, config.seed, train.steps, train.batch_size, group.ranks, operators
+        config.class_count, pools, config.seed, train.steps, train.batch_size, group.ranks, operators, guide
     )
     return build_method(backbone, config.method, context).to(group.device)
 
@@ -68,14 +81,13 @@ def make_loop(
 ) -> Loop:
     """Everything a step needs, in the state after step `start`."""
     config = job.config
-    assert config.classes
     loader, pools = make_loader(job, group.device, group.ranks), job.split.pools
     needs = [(pools.labelled, config.cache_views), (pools.unlabelled, config.cache_views), (job.split.scored, 1)]
-    if cache := fill_cache(job, loader, method.final.backbone, needs, told_to_stop, group.on_node):
-        if any(group.control.exchange(told_to_stop())):
-            raise Stopped("Stopped while caching. What was cached is kept, and the same command resumes.")
-        cache.open()
-        loader.cached = cache
+    if job.findings:
+        loader.pools, needs = _surveyed_pools(job), [(census_ids(job), 1)]
+    if config.cache_views:
+        cache = TrunkCache(loader, method.final.backbone, config.cache_views)
+        loader.cached = fill_together(cache, needs, group, told_to_stop)
     momenta: dict[str, torch.Tensor] = {}
     if start:
         _, weights, momenta = checkpoints.load(job.run.checkpoints, start)
@@ -86,23 +98,8 @@ def make_loop(
     record_passes(method, group.device)
     saver = Saver(job.run, method, engine, group, config.checkpoint.keep)
     settled = round(max(config.train.warmup, 0.25) * config.train.steps)
-    health = Health(method.term_names, config.classes, group.ranks, min(settled, 5000))
+    health = Health(method.term_names, config.class_count, group.ranks, min(settled, 5000))
     return Loop(job, group, method, engine, loader, saver, health)
-
-
-def _description(loop: Loop) -> Description:
-    config, tree = loop.job.config, loop.job.split.pools.tree
-    assert config.classes
-    return Description(
-        architecture=loop.method.final.backbone.architecture,
-        method=config.method,
-        classes=config.classes,
-        known=list(loop.job.split.pools.known),
-        decoded_side=loop.loader.side,
-        centre_crop=config.augment.centre_crop,
-        bicubic=config.augment.bicubic,
-        tree=tree.edges if tree else None,
-    )
 
 
 def _record_launch(loop: Loop, operators: Operators, start: int) -> None:
@@ -122,11 +119,12 @@ def _record_launch(loop: Loop, operators: Operators, start: int) -> None:
     edges = job.split.tree and job.split.tree.edges
     record["launches"].append(launch)
     record |= {
-        "data": job.shards.location,
+        "data": job.shards.location.removeprefix(f"{job.run.folder.resolve()}/"),  # so that the folder may move
+        "estimate": job.estimate,
         "data_hash": hashlib.sha256(f"{job.shards.manifest.index.sha256}{edges}".encode()).hexdigest()[:16],
         "tree": edges,
         "split": job.split.record(),
-        "model": _description(loop).model_dump(),
+        "model": describe(loop).model_dump(),
     }
     job.run.describe(job.config, record)
     checkpoints.clear_after(job.run.checkpoints, start)
@@ -143,18 +141,6 @@ def _record_launch(loop: Loop, operators: Operators, start: int) -> None:
     )
 
 
-def _finish(loop: Loop) -> None:
-    run = loop.job.run
-    results, tallies, taxonomy = loop.score(loop.job.config.train.steps)
-    if loop.group.first:
-        save_model(run.model_file, loop.method.final, _description(loop))
-        with replacing(run.tallies_file) as scratch, scratch.open("wb") as file:
-            np.savez_compressed(file, allow_pickle=False, **tallies)
-        if taxonomy:
-            write_table(run.taxonomy_file, ("parent", "child"), taxonomy)
-        write_json(run.results_file, results)  # last, because it marks the run as finished
-
-
 def _launch(job: Job, group: Group, told_to_stop: Callable[[], bool]) -> None:
     with ExitStack() as stack:
 
@@ -164,12 +150,12 @@ def _launch(job: Job, group: Group, told_to_stop: Callable[[], bool]) -> None:
             return checkpoints.newest_sound(job.run.checkpoints)
 
         start = group.control.on_first(open_run)
-        operators = choose(group.device)
+        job, operators = surveyed(job, group, told_to_stop), choose(group.device)
         loop = make_loop(job, group, make_method(job, group, operators), start, told_to_stop)
         group.control.on_first(lambda: _record_launch(loop, operators, start))
         with mirrored(job.run, job.config.tracking, enabled=group.first):
             loop.run(start, told_to_stop)
-            _finish(loop)
+            finish(loop)
 
 
 def train(job: Job, group: Group, told_to_stop: Callable[[], bool]) -> None:

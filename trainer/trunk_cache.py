@@ -9,7 +9,7 @@ import shutil
 import uuid
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -27,38 +27,46 @@ from ..methods.backbones import Backbone
 from ..storage import cache_folder, replacing
 
 FORMAT = 1
-_SEGMENT_BYTES = 2**25  # of one file, and so the most work that a kill can lose
+Needs = list[tuple[Ids, int]]  # images, and how many views of each
+_SEGMENT_BYTES, _SEGMENT_CHUNKS = 2**25, 16  # of one file, and so the most work that a kill can lose
 
 
 class TrunkCache:
-    """A `Supply` whose views are (rows, tokens, width) in float16."""
+    """A `Supply` in float16. A whole backbone gives one feature an image, and those are held in memory."""
 
     def __init__(self, loader: Loader, trunk: Backbone, views: int) -> None:
         self._loader, self._trunk, self._views = loader, trunk, views
         self._digests = loader.shards.index["digest"]
-        name = hashlib.sha256(
-            repr((FORMAT, loader.views, loader.side, trunk.architecture, trunk.mixed_precision)).encode()
-        )
-        for weight in trunk.state_dict().values():
-            name.update(weight.cpu().numpy().tobytes())
-        self._folder = cache_folder() / f"trunk-{name.hexdigest()[:16]}"
-        self._folder.mkdir(exist_ok=True)
         with torch.no_grad():
             shape = trunk(torch.zeros(1, 3, *[loader.views.size] * 2, device=loader.device)).shape[1:]
-        self._entry = np.dtype([("digest", "<u8"), ("tokens", "<f2", tuple(shape))])
+        self._entry, self._whole = np.dtype([("digest", "<u8"), ("tokens", "<f2", tuple(shape))]), len(shape) == 1
+        seen = (loader.views.frame,) if self._whole else (loader.views, loader.side)
+        name = hashlib.sha256(repr((FORMAT, *seen, trunk.architecture, trunk.mixed_precision)).encode())
+        for weight in trunk.state_dict().values():
+            name.update(weight.cpu().numpy().tobytes())
+        kind = "features" if self._whole else "trunk"
+        self._folder = cache_folder(lasting=self._whole) / f"{kind}-{name.hexdigest()[:16]}"
+        self._folder.mkdir(exist_ok=True)
         self.open()
 
-    def open(self) -> None:
+    def open(self) -> Self:
         """Find what is stored. `_where[view, id]` is a segment and a row in it, or -1."""
         self._segments: list[tuple[Path, int]] = []  # with the offset of the first entry; too many to keep open
-        self._where = np.full((self._views, len(self._digests), 2), -1)
+        self._where = np.full((self._views, len(self._digests), 2), -1, np.int32)
+        unique, self._copy_of = np.unique(self._digests, return_inverse=True)
+        self._features = np.empty((len(unique) * self._whole, *self._entry["tokens"].shape), np.float16)
         for view in range(self._views):
-            found: dict[int, tuple[int, int]] = {}
+            where = np.full((len(unique), 2), -1, np.int32)
             for path in sorted(self._folder.glob(f"view-{view}-*.npy")):
                 segment = self._map(path)
-                found |= {digest: (len(self._segments), row) for row, digest in enumerate(segment["digest"].tolist())}
+                places = unique.searchsorted(segment["digest"]).clip(max=len(unique) - 1)
+                rows = np.flatnonzero(unique[places] == segment["digest"])
+                where[places[rows], 0], where[places[rows], 1] = len(self._segments), rows
                 self._segments.append((path, segment.offset))
-            self._where[view] = [found.get(digest, (-1, -1)) for digest in self._digests.tolist()]
+                if self._whole:
+                    self._features[places[rows]] = segment["tokens"][rows]
+            self._where[view] = where[self._copy_of]
+        return self
 
     def _map(self, path: Path) -> np.memmap:
         try:
@@ -81,23 +89,29 @@ class TrunkCache:
         with replacing(self._folder / f"view-{view}-{uuid.uuid4().hex}.npy") as scratch, scratch.open("wb") as file:
             np.save(file, entries, allow_pickle=False)
 
-    def fill(self, needs: list[tuple[Ids, int]], rank: int, ranks: int, told_to_stop: Callable[[], bool]) -> None:
+    def fill(
+        self, needs: Needs, rank: int = 0, ranks: int = 1, told_to_stop: Callable[[], bool] = lambda: False
+    ) -> None:
         """Store this rank's share of what is missing. `open` then finds all ranks' work."""
-        per_segment = max(1, _SEGMENT_BYTES // self._entry.itemsize)
+        per_segment = max(1, min(_SEGMENT_BYTES // self._entry.itemsize, _SEGMENT_CHUNKS * self._loader.chunk_size))
         work, wanted, missing = [], 0, 0
         for view in range(self._views):
             ids = np.unique(np.concatenate([ids if view < views else ids[:0] for ids, views in needs]))
+            ids = np.sort(ids[np.unique(self._copy_of[ids], return_index=True)[1]])
             absent = ids[self._where[view, ids, 0] < 0]
             mine = absent[absent % ranks == rank]  # by id, so ranks agree even if they looked at different times
             work += [(mine[start : start + per_segment], view) for start in range(0, len(mine), per_segment)]
             wanted, missing = wanted + len(ids), missing + len(absent)
         gigabytes = self._entry.itemsize / 2**30
-        say(
-            f"Trunk cache in {self._folder}: {wanted * gigabytes:.2f} GB, of which {missing * gigabytes:.2f} GB is new."
-        )
+        if not self._whole:
+            say(
+                f"Trunk cache in {self._folder}: {wanted * gigabytes:.2f} GB, of which {missing * gigabytes:.2f} GB is new."
+            )
+        elif missing:
+            say(f"Embedding {missing:,} images. {wanted - missing:,} are already in {self._folder}.")
         if missing * self._entry.itemsize > shutil.disk_usage(self._folder).free:
             raise Failed(f"{self._folder} has no room for that. Set TAXOSCOPE_CACHE, or lower method.cache_views.")
-        with progress("Caching", sum(len(ids) for ids, _ in work)) as show:
+        with progress("Embedding" if self._whole else "Caching", sum(len(ids) for ids, _ in work)) as show:
             done = 0
             for ids, view in work:
                 if told_to_stop():
@@ -107,6 +121,8 @@ class TrunkCache:
 
     def fetch(self, ids: Ids, views: tuple[View, ...], dice: list[Dice]) -> Any:
         """An image's weak views are different stored ones, the evaluation's among them."""
+        if self._whole and self._where[0, ids].min() >= 0:
+            return self._features[self._copy_of[ids]][None]
         drawn = iter(dice[0].permutations("stored views", self._views).T)
         tokens = np.empty((len(views), len(ids), *self._entry["tokens"].shape), np.float16)
         for place, kind in enumerate(views):

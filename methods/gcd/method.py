@@ -41,6 +41,9 @@ class Gcd(Method):
         self._weights = {name: weight for name, weight in weights.items() if weight}
         self.term_names = list(self._weights)
 
+    def rate_share(self, parameter: str) -> float:
+        return self.settings.block_rate if parameter.startswith("final.learner.last.") else 1.0
+
     def stops(self, step: int, rows: int) -> np.ndarray:
         """(nodes, rows): where each row's random cut stops."""
         assert self.final.tree_head

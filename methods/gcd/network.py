@@ -51,6 +51,8 @@ class Learner(nn.Module):
 
 
 class GcdNetwork(Classifier):
+    adaptation_views = ("centre", "weak", "weak")
+
     def __init__(
         self, backbone: Backbone, settings: GcdSettings, classes: int, known: Sequence[str], tree: Taxonomy | None
     ) -> None:
@@ -71,7 +73,9 @@ class GcdNetwork(Classifier):
     @torch.no_grad()
     def tokens(self, inputs: Tensor) -> Tokens:
         """From images, or from the trunk's cached output for them."""
-        if inputs.dim() == 4:  # in pieces, since a CPU is fastest within its cache
+        if torch.compiler.is_exporting():
+            inputs = self.backbone(inputs)
+        elif inputs.dim() == 4:  # in pieces, since a CPU is fastest within its cache
             inputs = torch.cat([self.backbone(piece) for piece in inputs.split(4096 if inputs.is_cuda else 16)])
         return self.learner.last.prepare(inputs.to(self.learner.prototypes.dtype))
 
@@ -110,9 +114,8 @@ class GcdNetwork(Classifier):
 
     def _score(self, inputs: Tensor, weights: Weights) -> dict[str, Tensor]:
         features, _, cosines = torch.func.functional_call(self.learner, weights, (self.tokens(inputs), False))
-        if self.tree_head is None:
-            return {"target": cosines}
-        return {"target": cosines, "nodes": self.tree_head.probabilities(self.tree_head(features)).T}
+        scores = {"target": cosines, "features": features}
+        return scores | ({"nodes": self.tree_head.probabilities(self.tree_head(features)).T} if self.tree_head else {})
 
     def forward(self, images: Tensor) -> dict[str, Tensor]:
         return self._score(images, {})

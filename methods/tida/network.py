@@ -36,8 +36,9 @@ class Network(Classifier):
         return torch.stack([features, *(neck(features) for neck in self.necks.values())])
 
     def forward(self, images: Tensor) -> dict[str, Tensor]:
-        cosines = affinity(self.embed([images]), self.prototypes, self.sizes, aligned=False)
-        return dict(zip(self.levels, cosines.split(self.sizes, dim=1), strict=True))
+        features = self.embed([images])
+        cosines = affinity(features, self.prototypes, self.sizes, aligned=False)
+        return dict(zip(self.levels, cosines.split(self.sizes, dim=1), strict=True), features=features[0])
 
     def affinities(self) -> dict[str, Tensor]:
         target, *others = F.normalize(self.prototypes.detach(), dim=1).split(self.sizes)

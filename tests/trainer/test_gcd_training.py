@@ -54,7 +54,7 @@ def test_results_the_placed_tree_and_adaptation(unbroken, capsys):
     results = json.loads((run / "results.json").read_text())
     assert results["protocol"] == "taxogcd" and results["all"] > 80 and results["cpb"] > 30
     placed = Taxonomy.read(run / "taxonomy.csv")
-    assert sorted(placed.leaves) == ["class00", "class01", "class02", "class03", "novel-4", "novel-5"]
+    assert sorted(placed.leaves) == ["class00", "class01", "class02", "class03", "novel-001", "novel-002"]
     before = {path: path.read_bytes() for path in run.glob("*.*")}
     assert taxoscope.evaluate(run) == results
     assert "Trunk cache" in capsys.readouterr().err
@@ -152,6 +152,6 @@ def test_a_partly_labelled_folders_new_category_is_placed_by_its_own_images(tmp_
     settings = {"classes": 3, "split.taxonomy": "tree.csv", "split.protocol": "gcd"}
     done = command(*arguments(taxoscope.pack("in", "data"), "run", settings))
     assert "has random weights" in done.stderr
-    assert ("warm", "novel-2") in Taxonomy.read(tmp_path / "run/taxonomy.csv").edges
+    assert ("warm", "novel-001") in Taxonomy.read(tmp_path / "run/taxonomy.csv").edges
     (tmp_path / "tree.csv").unlink()
     assert taxoscope.evaluate("run")["images"] == 0

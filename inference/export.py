@@ -1,0 +1,65 @@
+"""A stored model as one ONNX file, which says how to feed it and what its answers mean."""
+
+import json
+import logging
+import warnings
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from .. import __version__
+from ..errors import TaxoscopeError
+from ..methods.method import TEMPERATURE, Classifier
+from ..storage import replacing
+from .stored import load_model
+
+
+class _Probabilities(nn.Module):
+    def __init__(self, classifier: Classifier) -> None:
+        super().__init__()
+        self.classifier = classifier
+
+    def forward(self, images: Tensor) -> Tensor:
+        scores: Tensor = self.classifier(images)["target"]
+        return (scores / TEMPERATURE).softmax(dim=1)
+
+
+def export(model_file: Path, out: Path) -> None:
+    if out.suffix.casefold() != ".onnx" or out.is_dir():
+        raise TaxoscopeError(f"{out} is not a name for an ONNX file. Give one such as model.onnx.")
+    classifier, description = load_model(model_file)
+    size = description.architecture.image_size
+    preprocessing = {
+        "steps": "Turn the image upright and make it RGB. Cut the central square whose side is `centre_crop` of "
+        "the shorter side, resize it to `size` with antialiasing, and divide by 255. The model normalises.",
+        "size": size,
+        "centre_crop": description.augment.centre_crop,
+        "interpolation": "bicubic" if description.augment.bicubic else "bilinear",
+        "layout": "NCHW",
+        "range": [0, 1],
+    }
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    with warnings.catch_warnings(action="ignore"), torch.no_grad():
+        program = torch.onnx.export(
+            _Probabilities(classifier).eval(),
+            (torch.zeros(2, 3, size, size),),
+            input_names=["images"],
+            output_names=["probabilities"],
+            dynamic_shapes=({0: torch.export.Dim("batch")},),
+            dynamo=True,
+            verbose=False,
+        )
+    assert program
+    for node in program.model.graph.all_nodes():
+        node.metadata_props.clear()  # stack traces, with this machine's paths in them
+    notes = {
+        "class_names": description.categories,
+        "known_classes": description.known,
+        "taxonomy": description.taxonomy,
+        "preprocessing": preprocessing,
+    }
+    program.model.metadata_props.update({key: json.dumps(value) for key, value in notes.items()}, taxoscope=__version__)
+    out.parent.mkdir(parents=True, exist_ok=True)
+    with replacing(out) as scratch:
+        scratch.write_bytes(program.model_proto.SerializeToString())

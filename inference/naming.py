@@ -1,0 +1,69 @@
+"""Names for new categories, and the taxonomy that a model's own levels make."""
+
+import re
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from itertools import count, islice
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+from torch import Tensor
+
+from ..data.manifest import Ids
+
+Edges = list[tuple[str, str]]
+
+
+def novel_names(how_many: int, taken: Collection[str], retired: Iterable[str] = ()) -> list[str]:
+    """`novel-001` and on. The number of a `retired` name is never given again, nor any before it."""
+    first = 1 + max((int(found[1]) for name in retired if (found := re.fullmatch(r"novel-(\d+)", name))), default=0)
+    return list(islice((name for n in count(first) if (name := f"novel-{n:03d}") not in taken), how_many))
+
+
+def inherited_names(now: Ids, before: Ids, names: Sequence[str], how_many: int) -> dict[int, str]:
+    """For images whose new categories are `now` and were `before`: the names that go on, by category.
+
+    A name goes on where the two share most of the images of either.
+    """
+    shared = np.zeros((how_many, len(names)))
+    both = (now >= 0) & (before >= 0)
+    np.add.at(shared, (now[both], before[both]), 1)
+    return {
+        int(row): names[column]
+        for row, column in zip(*linear_sum_assignment(shared, maximize=True), strict=True)
+        if 2 * shared[row, column] > min((now == row).sum(), (before == column).sum())
+    }
+
+
+def _unused(name: str, taken: Collection[str]) -> str:
+    return _unused(f"{name}_", taken) if name in taken else name
+
+
+def level_names(
+    categories: Sequence[str], affinities: Mapping[str, Tensor]
+) -> tuple[list[str], dict[int, tuple[int, str]]]:
+    """Each category's group or the root, and by fine prototype the category and name of each subgroup.
+
+    A prototype belongs to the one it is most alike on the next level. An only child makes no node.
+    """
+    taken, root = set(categories), _unused("root", categories)
+    groups, subgroups = [root] * len(categories), {}
+    if "coarse" in affinities:
+        chosen = affinities["coarse"].argmax(dim=1).tolist()
+        shared = [group for group in dict.fromkeys(chosen) if 1 < chosen.count(group) < len(chosen)]
+        groups = [_unused(f"group-{shared.index(group) + 1}", taken) if group in shared else root for group in chosen]
+    if "fine" in affinities:
+        strengths, owners = affinities["fine"].max(dim=0)
+        for category, name in enumerate(categories):
+            if len(own := ((owners == category) & (strengths > 0)).nonzero()[:, 0].tolist()) > 1:
+                subgroups |= {fine: (category, _unused(f"{name}.{n}", taken)) for n, fine in enumerate(own, 1)}
+    return groups, subgroups
+
+
+def learned_taxonomy(categories: Sequence[str], affinities: Mapping[str, Tensor]) -> Edges:
+    groups, subgroups = level_names(categories, affinities)
+    root = _unused("root", categories)
+    return [
+        *((root, group) for group in dict.fromkeys(groups) if group != root),
+        *zip(groups, categories, strict=True),
+        *((categories[category], name) for category, name in subgroups.values()),
+    ]

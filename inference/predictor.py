@@ -1,0 +1,133 @@
+"""`taxoscope.load` and `taxoscope predict`: a stored model on new images."""
+
+import io
+import os
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from ..console import progress, say
+from ..data.augment.views import View, Views
+from ..data.chance import Dice
+from ..data.images import Unreadable, standardise, stored_side, to_square
+from ..data.manifest import Ids
+from ..data.pixels import Squares, as_floats, upload
+from ..data.prefetch import ahead
+from ..data.reading import open_source, report_unreadable, scratch_source
+from ..data.source import Item, Source
+from ..data.tables import write_table
+from ..errors import TaxoscopeError
+from ..processes import cores
+from .answers import Answerer, Answers, Assignment, write_assignments
+from .devices import best_device, has_bfloat16
+from .stored import load_model
+
+Location = str | os.PathLike[str]
+Images = Location | Image.Image | Iterable[Location | Image.Image]
+
+
+@contextmanager
+def _opened(images: Images) -> Iterator[Source]:
+    if isinstance(images, str | os.PathLike):
+        with open_source(os.fspath(images), whole=True) as source:
+            yield source
+        return
+    with scratch_source() as source:
+        for number, image in enumerate([images] if isinstance(images, Image.Image) else images):
+            if isinstance(image, Image.Image):
+                content, plain = io.BytesIO(), image.mode in ("1", "L", "LA", "P", "RGB", "RGBA", "I;16")
+                image.save(content, "PNG" if plain else "TIFF", exif=image.getexif(), compress_level=1)
+                source.spool(content.getvalue(), str(number), None, "train")
+            else:
+                source.add(Item(os.fspath(image), os.fspath(image)), None, "train")
+        yield source
+
+
+class Predictor:
+    """A finished run's model. `categories` names its answers, the known classes first."""
+
+    def __init__(self, model_file: Path) -> None:
+        self._classifier, self._description = load_model(model_file)
+        if not self._classifier.discovers:
+            raise TaxoscopeError(f"{model_file} is an ablation that trains no categories. Use `taxoscope eval`.")
+        self._device, self._answerer = best_device(), Answerer(self._description)
+        self._classifier.to(self._device).backbone.mixed_precision = self._description.bfloat16 and has_bfloat16(
+            self._device
+        )
+        self._views = Views(self._description.augment, self._description.architecture.image_size)
+        self.categories: list[str] = list(self._description.categories)
+
+    def _draw(self, stored: list[bytes], images: Ids, views: tuple[View, ...]) -> Tensor:
+        centre = as_floats(np.stack([self._views.frame.cut(image) for image in stored]), self._device)[None]
+        if len(views) == 1:
+            return centre
+        pixels, aspects = zip(*(to_square(image, self._description.decoded_side) for image in stored), strict=True)
+        squares = Squares(upload(np.stack(pixels), self._device).permute(0, 3, 1, 2), np.array(aspects))
+        dice = [Dice.at(images, "adaptation", view) for view in range(1, len(views))]
+        return torch.cat([centre, self._views.draw(squares, views[1:], dice)])
+
+    @torch.no_grad()
+    def _answer(self, source: Source, adapt: bool, skip_bad: bool) -> tuple[Answers, dict[str, str]]:
+        """Images pass through a few at a time. Adaptation takes them shuffled, since folders sort them."""
+        views = self._classifier.views_to_adapt() if adapt else ("centre",)
+        order, size = np.arange(len(source)), 256 if self._device.type == "cuda" else 16
+        if adapt:
+            order, size = Dice.at(order, "stream").uniform("order").argsort(), self._description.batch_size
+        answers, bad = Answers.empty(len(source)), {}
+
+        def read(item: Item) -> bytes | None:
+            try:
+                return standardise(item.read, stored_side(self._views.size))[0]
+            except Unreadable as error:
+                bad[item.path] = str(error)
+                return None
+
+        with ThreadPoolExecutor(cores()) as pool, progress("Predicting", len(source)) as show:
+
+            def fetch(start: int) -> tuple[int, Ids, list[bytes]]:
+                images = order[start : start + size]
+                stored = list(pool.map(read, map(source.item, images)))
+                return start, images[[image is not None for image in stored]], list(filter(None, stored))
+
+            for start, images, stored in ahead(fetch, range(0, len(source), size), depth=2):
+                if stored and (skip_bad or not bad):  # otherwise only the list of bad images is still wanted
+                    drawn = self._draw(stored, images, views)
+                    scores = self._classifier.adapted(drawn, None)[0] if adapt else self._classifier(drawn[0])
+                    for column, values in zip(answers, self._answerer(scores["target"]), strict=True):
+                        column[images] = values.cpu().numpy()
+                show(start, "")
+        return answers, bad
+
+    def predict(self, images: Images, *, adapt: bool = False, skip_bad: bool = False) -> list[Assignment]:
+        """A dictionary for each image, with the columns of `assignments.csv`.
+
+        `images` is a file, a folder, shards, a PIL image, or a list of files and PIL images.
+        """
+        with _opened(images) as source:
+            if not source:
+                return []
+            answers, bad = self._answer(source, adapt, skip_bad)
+            report_unreadable(bad, len(source), skip_bad)
+            return list(self._answerer.assignments(source.paths(), answers))
+
+    def write(self, images: Images, out: Location, *, adapt: bool = False, skip_bad: bool = False) -> Path:
+        """As `predict`, into a table, for any number of images."""
+        out = Path(out)
+        if out.is_dir():
+            raise TaxoscopeError(f"{out} is a folder. Give --out a file, such as {out / 'predictions.csv'}.")
+        skipped = out.with_name(f"{out.stem}.skipped.csv")
+        with _opened(images) as source:
+            out.parent.mkdir(parents=True, exist_ok=True)
+            answers, bad = self._answer(source, adapt, skip_bad)
+            report_unreadable(bad, len(source), skip_bad, skipped)
+            write_assignments(out, self._answerer.assignments(source.paths(), answers))
+        if bad:
+            write_table(skipped, ("path", "reason"), sorted(bad.items()))
+        say(f"Wrote {len(source) - len(bad):,} assignments to {out}.{source.note()}")
+        return out

@@ -1,0 +1,125 @@
+"""A card for each category, and the tree that they hang in."""
+
+import base64
+import io
+from dataclasses import dataclass, field
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from ...data.taxonomy import Taxonomy
+from .subject import Subject
+
+MOST_CARDS, MOST_PHOTOS, MOST_DOUBTS = 400, 1200, 60
+TYPICAL, DOUBTFUL = 8, 4  # photos on a card, while there is room
+SURE = 0.9
+THUMBNAIL = 112
+
+
+@dataclass
+class Photo:
+    image: int
+    note: str
+    path: str = ""
+    source: str = ""
+
+
+@dataclass
+class Card:
+    number: int
+    name: str
+    novel: bool
+    size: int
+    labelled: int
+    confidence: float | None  # the mean of those that are not labelled
+    ancestors: list[str]
+    nearest: tuple[str, float] | None
+    typical: list[Photo]
+    doubtful: list[Photo]
+
+
+@dataclass
+class Branch:
+    name: str
+    size: int = 0
+    novel: int = 0
+    card: Card | None = None
+    children: list["Branch"] = field(default_factory=list)
+
+
+def unit(rows: np.ndarray) -> np.ndarray:
+    scaled: np.ndarray = rows / np.linalg.norm(rows, axis=1, keepdims=True).clip(1e-9)
+    return scaled
+
+
+def make_cards(subject: Subject, tree: Taxonomy) -> list[Card]:
+    """New categories first, and each kind by size. Past `MOST_CARDS`, the smallest are left out."""
+    census, names, known = subject.census, subject.description.categories, len(subject.description.known)
+    category, confidence, _ = census.answers
+    sizes, centroids = np.bincount(category, minlength=len(names)), unit(census.centroids)
+    shown = sorted((-sizes).argsort(kind="stable")[:MOST_CARDS].tolist(), key=lambda number: number < known)
+    room = min(1, MOST_PHOTOS / (len(shown) * (TYPICAL + DOUBTFUL)))
+
+    def photos(places: np.ndarray) -> list[Photo]:
+        return [Photo(int(census.ids[p]), "label" if census.labelled[p] else f"{confidence[p]:.0%}") for p in places]
+
+    cards = []
+    for number in shown:
+        members = np.flatnonzero(category == number)
+        free = members[~census.labelled[members]]
+        unsure = free[confidence[free] < SURE]
+        doubtful = unsure[confidence[unsure].argsort(kind="stable")][: min(round(DOUBTFUL * room), len(members) // 2)]
+        rest = np.setdiff1d(members, doubtful)
+        typical = rest[(-census.strength[rest]).argsort(kind="stable")][: round(TYPICAL * room)]
+        cosines = np.where(np.arange(known) == number, -2, centroids[:known] @ centroids[number])
+        path = list(dict.fromkeys(tree.paths[tree.index[names[number]]].tolist()))
+        cards.append(
+            Card(
+                number,
+                names[number],
+                novel=number >= known,
+                size=len(members),
+                labelled=len(members) - len(free),
+                confidence=float(confidence[free].mean()) if len(free) else None,
+                ancestors=[tree.names[node] for node in path[1:-1]],
+                nearest=(names[cosines.argmax()], float(cosines.max()))
+                if len(members) and cosines.max() > -2
+                else None,
+                typical=photos(typical),
+                doubtful=photos(doubtful),
+            )
+        )
+    return cards
+
+
+def make_branches(subject: Subject, tree: Taxonomy, cards: list[Card]) -> Branch:
+    """The nodes above the cards, and the subgroups under them."""
+    branches = [Branch(name) for name in tree.names]
+    for card in cards:
+        leaf = branches[tree.index[card.name]]
+        leaf.size, leaf.novel, leaf.card = card.size, card.novel, card
+    for node in reversed(range(1, len(branches))):
+        if (branch := branches[node]).card or branch.children:
+            parent = branches[tree.parents[node]]
+            parent.size, parent.novel = parent.size + branch.size, parent.novel + branch.novel
+            parent.children.insert(0, branch)
+    for fine, size in zip(*np.unique(subject.census.subgroup, return_counts=True), strict=True):
+        if fine >= 0 and (name := subject.census.subgroups[fine][1]) in tree.index:
+            branches[tree.parents[tree.index[name]]].children.append(Branch(name, int(size)))
+    return branches[0]
+
+
+def _thumbnail(stored: bytes) -> str:
+    image: Image.Image = Image.open(io.BytesIO(stored), formats=("JPEG", "PNG"))
+    image.draft("RGB", (THUMBNAIL, THUMBNAIL))
+    side, out = min(THUMBNAIL, *image.size), io.BytesIO()
+    ImageOps.fit(image.convert("RGB"), (side, side)).save(out, "WEBP", quality=70, lossless=side <= 32, method=2)
+    return f"data:image/webp;base64,{base64.b64encode(out.getvalue()).decode()}"
+
+
+def develop(subject: Subject, photos: list[Photo]) -> None:
+    """Give each photo its path and its thumbnail."""
+    wanted = {photo.image for photo in photos}
+    paths = {image: path for image, path in enumerate(subject.shards.paths()) if image in wanted}
+    for photo in photos:
+        photo.path, photo.source = paths[photo.image], _thumbnail(subject.shards.read(np.array([photo.image]))[0])

@@ -1,0 +1,56 @@
+"""Putting the page together. Jinja escapes every name, and the script sets text and never markup."""
+
+import base64
+import hashlib
+from pathlib import Path
+
+import jinja2
+from markupsafe import Markup
+
+from ... import __version__
+from ...console import SCORE_TITLES
+from ...data.taxonomy import Taxonomy
+from ...storage import replacing
+from . import charts
+from .cards import MOST_DOUBTS, SURE, Photo, develop, make_branches, make_cards
+from .subject import Subject
+
+_HERE = Path(__file__).parent
+
+
+def write_page(path: Path, subject: Subject) -> None:
+    description, census, results = subject.description, subject.census, subject.results
+    tree, known = Taxonomy(description.taxonomy), len(description.known)
+    cards, doubts = make_cards(subject, tree), [(d, Photo(d.image, "")) for d in subject.doubts[:MOST_DOUBTS]]
+    develop(subject, [*(p for card in cards for p in (*card.typical, *card.doubtful)), *(p for _, p in doubts)])
+    free, script = ~census.labelled, (_HERE / "report.js").read_text()
+    heats = [*charts.affinities(subject, tree), *([charts.confusion(subject)] if results["images"] else [])]
+    templates = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(_HERE),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters |= {"count": "{:,}".format, "percent": "{:.0%}".format}
+    page = templates.get_template("report.html").render(
+        subject=subject,
+        names=description.categories,
+        known=known,
+        photos=len(census.ids),
+        labelled=int(census.labelled.sum()),
+        in_new=int((census.answers.category >= known).sum()),
+        sure=float((census.answers.confidence[free] >= SURE).mean()) if free.any() else None,
+        cards=cards,
+        root=make_branches(subject, tree, cards),
+        doubts=doubts,
+        estimate=(estimate := results.get("estimate")),
+        curve=estimate and charts.count_curve(estimate, description.classes),
+        scores={title: results[key] for key, title in SCORE_TITLES.items() if results.get(key) is not None},
+        data={"map": charts.photo_map(subject, tree), "heats": heats},
+        script=Markup(script),
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        version=__version__,
+    )
+    with replacing(path) as scratch:
+        scratch.write_text(page, encoding="utf-8")

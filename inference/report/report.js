@@ -1,0 +1,124 @@
+"use strict";
+const $ = (id) => document.getElementById(id);
+const { map, heats } = JSON.parse($("data").textContent);
+const colour = (name) => getComputedStyle(document.body).getPropertyValue(`--${name}`);
+const FONT = "11px system-ui, sans-serif";
+
+function filterCards() {
+  const typed = $("search").value.trim().toLowerCase(), kind = $("kind").value;
+  const cards = [...document.querySelectorAll("article")];
+  for (const card of cards) {
+    card.hidden = !card.dataset.names.toLowerCase().includes(typed) || (kind !== "" && card.dataset.kind !== kind);
+  }
+  $("nothing").hidden = cards.some((card) => !card.hidden);
+}
+
+function showAllCards() {
+  $("search").value = $("kind").value = "";
+  filterCards();
+}
+
+// `describe(x, y)` gives the text for a place on the canvas, or nothing.
+function addTip(canvas, describe) {
+  canvas.onpointermove = canvas.onpointerdown = (event) => {
+    const text = describe(event.offsetX, event.offsetY), tip = $("tip");
+    tip.hidden = !text;
+    tip.textContent = text || "";
+    tip.style.left = `${Math.max(0, Math.min(event.clientX + 14, innerWidth - tip.offsetWidth - 8))}px`;
+    tip.style.top = `${event.clientY + 16}px`;
+  };
+  canvas.onpointerleave = () => { $("tip").hidden = true; };
+}
+
+function penFor(canvas, width, height) {
+  canvas.width = width * devicePixelRatio;
+  canvas.height = height * devicePixelRatio;
+  const pen = canvas.getContext("2d");
+  pen.scale(devicePixelRatio, devicePixelRatio);
+  pen.font = FONT;
+  pen.textBaseline = "middle";
+  return pen;
+}
+
+const short = (name) => (name.length > 20 ? `${name.slice(0, 19)}…` : name);
+const median = (values) => values.sort((a, b) => a - b)[values.length >> 1];
+
+function nameClusters(pen, level, places, width) {
+  const groups = level.names.map((name) => ({ name: short(name), members: [] })), taken = [];
+  places.forEach((place, point) => groups[level.of[point]].members.push(place));
+  Object.assign(pen, { textAlign: "center", lineWidth: 3, lineJoin: "round", strokeStyle: colour("panel"), fillStyle: colour("ink") });
+  for (const { name, members } of groups.sort((a, b) => b.members.length - a.members.length)) {
+    const half = pen.measureText(name).width / 2 + 3, [mx, my] = [0, 1].map((axis) => median(members.map((m) => m[axis])));
+    const [cx, y] = members.reduce((a, b) => (Math.hypot(a[0] - mx, a[1] - my) < Math.hypot(b[0] - mx, b[1] - my) ? a : b));
+    const x = Math.max(half, Math.min(cx, width - half));
+    if (taken.some((other) => Math.abs(other.x - x) < other.half + half && Math.abs(other.y - y) < 14)) continue;
+    taken.push({ x, y, half });
+    pen.strokeText(name, x, y);
+    pen.fillText(name, x, y);
+  }
+}
+
+function drawMap() {
+  const canvas = $("points"), level = map.levels[$("level").selectedIndex];
+  const width = canvas.clientWidth, height = canvas.clientHeight, pen = penFor(canvas, width, height);
+  const places = map.points.map(([x, y]) => [14 + (x * (width - 28)) / 1000, 14 + (y * (height - 28)) / 1000]);
+  places.forEach(([x, y], point) => {
+    const group = level.of[point];
+    pen.fillStyle = `hsl(${(202 + group * (level.names.length > 2 ? 137.5 : 180)) % 360} 68% ${[48, 60, 40][group % 3]}% / .8)`;
+    pen.beginPath();
+    pen.arc(x, y, width < 600 ? 2.4 : 3.6, 0, 2 * Math.PI);
+    pen.fill();
+  });
+  nameClusters(pen, level, places, width);
+  const pointAt = (x, y) => {
+    const distances = places.map((place) => Math.hypot(place[0] - x, place[1] - y)), least = Math.min(...distances);
+    return least < 14 ? distances.indexOf(least) : -1;
+  };
+  addTip(canvas, (x, y) => level.names[level.of[pointAt(x, y)]]);
+  canvas.onclick = (event) => {
+    const card = $(`category-${map.categories[pointAt(event.offsetX, event.offsetY)]}`);
+    if (!card) return;
+    showAllCards();
+    location.hash = card.id;
+    card.scrollIntoView();
+  };
+}
+
+function drawHeat(figure) {
+  const { rows, columns, values, unit } = heats[figure.dataset.heat], canvas = figure.querySelector("canvas");
+  const ruler = penFor(canvas, 1, 1), room = (names) => 8 + Math.max(...names.map((name) => ruler.measureText(short(name)).width));
+  const left = room(rows), tall = rows.length > 30 ? 13 : 20;
+  const wide = Math.max(4, Math.min(44, Math.floor((canvas.parentElement.clientWidth - left) / columns.length)));
+  const top = wide >= 11 ? room(columns) : 0, width = left + wide * columns.length, height = top + tall * rows.length;
+  const pen = penFor(canvas, width, height);
+  canvas.style.width = `${width}px`;
+  rows.forEach((name, row) => {
+    const y = top + row * tall, full = unit === "photos" ? Math.max(1, ...values[row]) : 1;
+    Object.assign(pen, { globalAlpha: 1, fillStyle: colour("ink"), textAlign: "right" });
+    pen.fillText(short(name), left - 6, y + tall / 2);
+    pen.fillStyle = colour("known");
+    values[row].forEach((value, column) => {
+      pen.globalAlpha = 0.04 + 0.96 * Math.max(0, value / full) ** (unit === "photos" ? 0.6 : 1.3);
+      pen.fillRect(left + column * wide, y, wide - (wide > 6), tall - 1);
+    });
+  });
+  Object.assign(pen, { globalAlpha: 1, fillStyle: colour("ink"), textAlign: "left" });
+  pen.rotate(-Math.PI / 2);
+  if (top) columns.forEach((name, column) => pen.fillText(short(name), 5 - top, left + (column + 0.5) * wide));
+  addTip(canvas, (x, y) => {
+    const row = Math.floor((y - top) / tall), column = Math.floor((x - left) / wide), value = values[row]?.[column];
+    return value === undefined ? "" : `${rows[row]}\n${columns[column]}\n${unit}: ${value}`;
+  });
+}
+
+function drawAll() {
+  drawMap();
+  document.querySelectorAll(".heat").forEach(drawHeat);
+}
+
+$("search").oninput = $("kind").onchange = filterCards;
+$("level").onchange = drawMap;
+document.querySelectorAll(".tree a").forEach((link) => { link.onclick = showAllCards; });
+document.querySelector(".tree").open = innerWidth > 760;
+onresize = matchMedia("(prefers-color-scheme: dark)").onchange = drawAll;
+drawAll();

@@ -1,0 +1,31 @@
+"""What a report is about."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...data.shards import Shards
+from ...data.split import Split
+from ..census import Census
+from ..stored import Description
+
+
+class Doubt(NamedTuple):
+    image: int
+    label: int
+    suggestion: int
+    confidence: float
+
+
+class Subject(NamedTuple):
+    title: str
+    recipe: str
+    round: int
+    shards: Shards
+    split: Split
+    description: Description
+    census: Census
+    results: Mapping[str, Any]
+    tallies: Mapping[str, np.ndarray]
+    doubts: Sequence[Doubt]

@@ -1,0 +1,73 @@
+"""Mixtures of unit vectors, from too many categories down to the known ones alone."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ...kernels.kmeans import seed_centres
+from .metric import sums_by
+
+TEMPERATURE = 0.04
+_CHUNK = 8192
+_MERGES = 50  # one merge a step for every so many categories
+
+
+class Mixture(NamedTuple):
+    """The known classes come first, and labelled images stay in theirs."""
+
+    sums: Tensor  # of the members, weighted by their probabilities
+    sizes: Tensor  # unlabelled images expected of each: the prior, which is what keeps rare categories alive
+    choices: Tensor  # each image's most probable category
+
+
+class Mixtures:
+    def __init__(self, rows: Tensor, labels: Tensor, known: int) -> None:
+        self._free, self._labels, self._known = rows[labels < 0], labels, known
+        self._pinned = sums_by(labels[labels >= 0], rows[labels >= 0], known)
+
+    def _refine(self, sums: Tensor, sizes: Tensor | None, rounds: int) -> Mixture:
+        """Expectation-maximisation. Without `sizes` the prior stays uniform."""
+        choices, uniform = self._labels.clone(), sizes is None
+        sizes = torch.ones(len(sums)) if sizes is None else sizes
+        for _ in range(rounds):
+            centres, bias = F.normalize(sums) / TEMPERATURE, sizes.log() * (not uniform)
+            sums, sizes = F.pad(self._pinned, (0, 0, 0, len(sums) - self._known)), torch.full_like(sizes, 0.5)
+            chosen = []
+            for rows in self._free.split(_CHUNK):
+                probabilities = torch.addmm(bias, rows, centres.T).softmax(dim=1)
+                sums, sizes = sums.addmm(probabilities.T, rows), sizes + probabilities.sum(dim=0)
+                chosen.append(probabilities.argmax(dim=1))
+            choices[self._labels < 0] = torch.cat(chosen)
+        return Mixture(sums, sizes, choices)
+
+    def _merge(self, mixture: Mixture, most: int) -> Mixture:
+        """Join up to `most` pairs, those that lose least cohesion. Two known classes are never joined."""
+        sums, sizes = mixture.sums.clone(), mixture.sizes.clone()
+        products = sums @ sums.T
+        squares = products.diagonal()
+        costs = squares.sqrt()[:, None] + squares.sqrt() - (squares[:, None] + squares + 2 * products).relu().sqrt()
+        least, partners = costs.masked_fill(torch.ones_like(costs).tril().bool(), torch.inf).min(dim=0)
+        kept, touched = torch.ones(len(sums), dtype=torch.bool), set[int]()
+        for category in (least[self._known :].argsort(stable=True)[:most] + self._known).tolist():
+            if touched.isdisjoint(pair := (category, partner := int(partners[category]))):
+                touched.update(pair)
+                sums[partner] += sums[category]
+                sizes[partner] += sizes[category]
+                kept[category] = False
+        return self._refine(sums[kept], sizes[kept], 2)
+
+    def settle(self, mixture: Mixture) -> Mixture:
+        return self._refine(mixture.sums, mixture.sizes, 10)
+
+    def path(self, start: int, visit: int, seed: int) -> Iterator[Mixture]:
+        """From `start` categories downwards. One of the mixtures has `visit` categories."""
+        centres = seed_centres(self._free, F.normalize(self._pinned), start, torch.Generator().manual_seed(seed), 2)
+        mixture = self._refine(centres, None, 6)
+        while True:
+            yield mixture
+            if (count := len(mixture.sums)) == self._known:
+                return
+            mixture = self._merge(mixture, min(max(1, count // _MERGES), count - visit if count > visit else count))

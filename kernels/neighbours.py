@@ -1,0 +1,56 @@
+"""Nearest neighbours and plain k-means of unit vectors, by Faiss. No other file imports it."""
+
+from functools import cache
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+_CELLS = 2**24  # of one block of similarities, without Faiss
+_ROUNDS = 15
+
+
+@cache
+def _faiss() -> Any:
+    try:
+        import faiss
+    except ImportError:
+        return None
+    return faiss
+
+
+def engine() -> str:
+    if not (faiss := _faiss()):
+        return "torch, since Faiss is not installed"
+    return "Faiss on the GPU" if faiss.get_num_gpus() else "Faiss on the CPU"
+
+
+def _search(queries: Tensor, rows: Tensor, count: int) -> Tensor:
+    if not (faiss := _faiss()):
+        return torch.cat([(part @ rows.T).topk(count).indices for part in queries.split(_CELLS // len(rows) + 1)])
+    index = faiss.IndexFlatIP(rows.shape[1])
+    if faiss.get_num_gpus():
+        index = faiss.index_cpu_to_gpu(resources := faiss.StandardGpuResources(), 0, index)  # noqa: F841
+    index.add(rows.contiguous().numpy())
+    return torch.from_numpy(index.search(queries.contiguous().numpy(), count)[1])
+
+
+def nearest(rows: Tensor, count: int) -> Tensor:
+    """(rows, count): each row's nearest others by inner product, or all others if they are fewer. Exact."""
+    found = _search(rows, rows, min(count + 1, len(rows)))
+    own = found == torch.arange(len(rows))[:, None]  # not always first: a copy of the row ties with it
+    return found.gather(1, own.to(torch.int8).argsort(dim=1, stable=True)[:, :-1])
+
+
+def k_means(rows: Tensor, centres: Tensor) -> Tensor:
+    """Each row's cluster, after spherical k-means from `centres`."""
+    if faiss := _faiss():
+        options = {"min_points_per_centroid": 1, "max_points_per_centroid": len(rows), "gpu": faiss.get_num_gpus() > 0}
+        means = faiss.Kmeans(rows.shape[1], len(centres), niter=_ROUNDS, spherical=True, **options)
+        means.train(rows.contiguous().numpy(), init_centroids=centres.contiguous().numpy())
+        centres = torch.from_numpy(means.centroids)
+    else:
+        for _ in range(_ROUNDS):
+            centres = F.normalize(torch.zeros_like(centres).index_add_(0, _search(rows, centres, 1)[:, 0], rows))
+    return _search(rows, centres, 1)[:, 0]

@@ -1,0 +1,57 @@
+"""One step of `discover`: learn the given labels, and the survey's probabilities for the other images."""
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ...data.augment.views import View
+from ...data.loader import Batch, Stream
+from ...data.pixels import upload
+from ..backbones import Backbone
+from ..method import Context, Method, Outcome
+from ..settings import DiscoverSettings
+from .network import DiscoverNetwork
+
+BLOCK_RATE = 0.01
+
+
+class Discover(Method):
+    final: DiscoverNetwork
+    targets: Tensor
+    rows: Tensor  # of `targets`, by image id
+
+    def __init__(self, backbone: Backbone, settings: DiscoverSettings, context: Context) -> None:
+        super().__init__()
+        assert context.guide
+        self.context, self.term_names, pools = context, ["label", "survey"], context.pools
+        self.final = DiscoverNetwork(backbone, settings, context.classes, pools.known, pools.tree)
+        self.final.load_state_dict(context.guide.weights, strict=False)
+        rows = np.zeros(len(pools.labels), np.int64)
+        rows[context.guide.ids] = np.arange(len(context.guide.ids))
+        self.register_buffer("rows", upload(rows, torch.device("cpu")), persistent=False)
+        self.register_buffer("targets", context.guide.targets, persistent=False)
+        view: View = "weak" if settings.finetune else "centre"
+        labelled = context.batch_size // 4
+        self.streams = {
+            "labelled": Stream(labelled, (view,)),
+            "unlabelled": Stream(context.batch_size - labelled, (view,)),
+        }
+        # Every image counts alike, whichever stream it is in, or the labels would distort the prior.
+        self._shares = np.array([len(pools.labelled), len(pools.unlabelled)]) / len(context.guide.ids)
+
+    def rate_share(self, parameter: str) -> float:
+        return BLOCK_RATE if parameter.startswith("final.last.") else 1.0
+
+    def forward(self, batch: Batch) -> Outcome:
+        network, ranks, (labelled, unlabelled) = self.final, self.context.ranks, batch.rows.values()
+        whitened = network.whitened(network.centred(torch.cat([labelled.views[0], unlabelled.views[0]])))
+        logits = network.logits(whitened) + network.log_prior
+        targets = self.targets[self.rows[torch.cat([labelled.ids, unlabelled.ids])]].float()
+        losses = F.cross_entropy(logits, targets, reduction="none").tensor_split([count := len(labelled.ids)])
+        terms = [
+            loss.sum() * share * ranks.count / rows.total
+            for loss, share, rows in zip(losses, self._shares.tolist(), (labelled, unlabelled), strict=True)
+        ]
+        seen = [ranks.gather(x[count:].detach(), unlabelled.total) for x in (whitened, logits.argmax(dim=1))]
+        return Outcome(torch.stack(terms), *seen)

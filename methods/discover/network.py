@@ -1,0 +1,97 @@
+"""A pretrained backbone, the survey's metric, and a small head that learns."""
+
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from ...data.taxonomy import Taxonomy
+from ..backbones import Backbone
+from ..gcd.last_block import LastBlock
+from ..method import TEMPERATURE, Classifier, Weights
+from ..settings import DiscoverSettings
+
+HIDDEN = 512
+PRIOR_WEIGHT = 32  # images that the stored prior counts for, when it adapts
+
+
+def metric_width(width: int, known: int) -> int:
+    return min(width, max(96, 3 * known))
+
+
+def group_count(classes: int) -> int:
+    return min(classes, max(2, round(classes / 4)))
+
+
+class DiscoverNetwork(Classifier):
+    adaptation_views = ("centre",)
+    centre: Tensor
+    projection: Tensor
+    sharpness: Tensor
+    log_prior: Tensor
+    centroids: Tensor  # of the categories, then the groups, then two subgroups of each category; 0 if unused
+    ancestry: Tensor  # (categories, nodes): that a category lies under each node of the given tree
+
+    def __init__(
+        self, backbone: Backbone, settings: DiscoverSettings, classes: int, known: Sequence[str], tree: Taxonomy | None
+    ) -> None:
+        super().__init__()
+        self.backbone = backbone.requires_grad_(False)
+        self.last = LastBlock(backbone) if settings.finetune else None
+        self._sizes, width = [classes, group_count(classes), 2 * classes], metric_width(backbone.width, len(known))
+        shapes = {
+            "centre": (backbone.width,),
+            "projection": (backbone.width, width),
+            "sharpness": (),
+            "log_prior": (classes,),
+            "centroids": (sum(self._sizes), backbone.width),
+            "ancestry": (classes, len(tree.names) if tree else 0),
+        }
+        for name, shape in shapes.items():
+            self.register_buffer(name, torch.zeros(shape))
+        self.prototypes = nn.Parameter(torch.zeros(classes, width))
+        self.mlp = nn.Sequential(nn.Linear(width, HIDDEN), nn.GELU(), last := nn.Linear(HIDDEN, width, bias=False))
+        nn.init.zeros_(last.weight)  # so that training starts from the survey's own answers
+        self.eval()
+
+    def train(self, mode: bool = True) -> "DiscoverNetwork":
+        return super().train(False)
+
+    def centred(self, inputs: Tensor) -> Tensor:
+        """Features, from images or from the backbone's cached output for them."""
+        features = inputs.float() if inputs.dim() == 2 else self.backbone(inputs)
+        if self.last:
+            features = self.last(self.last.prepare(features))
+        return F.normalize(features) - self.centre
+
+    def whitened(self, centred: Tensor) -> Tensor:
+        return F.normalize(centred @ self.projection)
+
+    def logits(self, whitened: Tensor) -> Tensor:
+        """Before the prior."""
+        features = F.normalize(whitened + self.mlp(whitened * whitened.shape[1] ** 0.5) / whitened.shape[1] ** 0.5)
+        return self.sharpness * features @ F.normalize(self.prototypes).T
+
+    def _scores(self, centred: Tensor, logits: Tensor) -> dict[str, Tensor]:
+        features = F.normalize(centred)
+        _, coarse, fine = (features @ self.centroids.T).split(self._sizes, dim=1)
+        scores = {"target": logits * TEMPERATURE, "coarse": coarse, "fine": fine, "features": features}
+        return scores | ({"nodes": logits.softmax(dim=1) @ self.ancestry} if self.ancestry.shape[1] else {})
+
+    def forward(self, images: Tensor) -> dict[str, Tensor]:
+        centred = self.centred(images)
+        return self._scores(centred, self.logits(self.whitened(centred)) + self.log_prior)
+
+    def adapted(self, views: Tensor, weights: Weights | None) -> tuple[dict[str, Tensor], Weights]:
+        """Estimate how common each category is among these images, by EM (Saerens et al., 2002)."""
+        centred = self.centred(views[0])
+        logits = self.logits(self.whitened(centred))
+        counts = before = weights["counts"] if weights else PRIOR_WEIGHT * self.log_prior.exp()
+        for _ in range(10):
+            counts = before + (logits + counts.log()).softmax(dim=1).sum(dim=0)
+        return self._scores(centred, logits + (counts / counts.sum()).log()), {"counts": counts}
+
+    def affinities(self) -> dict[str, Tensor]:
+        target, coarse, fine = self.centroids.split(self._sizes)
+        return {"coarse": target @ coarse.T, "fine": target @ fine.T}

@@ -1,0 +1,127 @@
+"""The rounds of `discover`: packing the photos into the run's folder, and keeping what earlier rounds found."""
+
+import hashlib
+import re
+import shutil
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+
+from ..console import say
+from ..data.images import stored_side
+from ..data.manifest import UNLABELLED
+from ..data.pack import write_folder
+from ..data.reading import is_shards, open_source
+from ..data.shards import Shards
+from ..data.source import Source
+from ..data.taxonomy import Taxonomy
+from ..errors import TaxoscopeError
+from ..storage import locked, replacing
+from .config import Config
+from .feedback import Feedback, gather_feedback
+from .job import Job, prepare
+from .run import Run
+
+
+def _require_both_kinds(name: str, labels: np.ndarray, config: Config) -> None:
+    if (labels == UNLABELLED).all():
+        raise TaxoscopeError(
+            f"No photo in {name} is labelled, and labels are what show how fine a category should be. "
+            "Put a few photos of each of two or more categories into folders named after them."
+        )
+    if (labels != UNLABELLED).all() and config.split.known_classes is None:
+        raise TaxoscopeError(
+            f"Every photo in {name} is labelled, so there is nothing to discover. Put unsorted photos into a folder "
+            "named unlabelled or, to hide labels for a benchmark, set split.known_classes and split.label_fraction."
+        )
+
+
+def _given_tree(tree: Taxonomy, source: Source, feedback: Feedback) -> Taxonomy:
+    """Without an earlier round's new categories, and with a place for each that has since been named."""
+    stale = {name for name in tree.names if re.fullmatch(r"novel-\d+(\.\d+)?", name) and name not in source.names}
+    edges = [edge for edge in tree.edges if stale.isdisjoint(edge)]
+    present = {name.casefold() for edge in edges for name in edge}
+    named = {edit.label: edit.parent for edit in feedback.edits.values() if edit.label.casefold() not in present}
+    edges += [(parent if parent in tree.index else tree.names[0], label) for label, parent in named.items() if label]
+    return Taxonomy(edges, tree.source)
+
+
+def _pack(name: str, run: Run, labels: Path | None, taxonomy: Path | None, skip_bad: bool, config: Config) -> Feedback:
+    tree = Taxonomy.named(str(taxonomy)) if taxonomy else None
+    with open_source(name, run.staging) as source:
+        feedback = gather_feedback(source, Path(name), run, labels)
+        source.held_out[source.labels == UNLABELLED] = False  # only labelled images can be scored
+        _require_both_kinds(name, source.labels[~source.held_out], config)
+        if tree is None and is_shards(name) and (edges := Shards(name).manifest.taxonomy):
+            tree = Taxonomy(edges)
+        (run.staging / "shards").mkdir()
+        tree = tree and _given_tree(tree, source, feedback)
+        write_folder(run.staging / "shards", source, None, tree, stored_side(config.model.image_size), skip_bad)
+        say(f"Found {len(source):,} photos in {name}.{source.note()}")
+    return feedback
+
+
+def _set_aside(run: Run) -> None:
+    """Move a finished round to `rounds/N`, and drop an unfinished one. A call that was cut short is completed.
+
+    The tables are copied, since they may be what the command was given.
+    """
+    aside = run.rounds / ".moving"
+    if run.finished or aside.exists():
+        aside.mkdir(parents=True, exist_ok=True)
+        for table in run.tables:
+            if table.exists():
+                shutil.copy2(table, aside)
+        for path in run.products:
+            if path.exists():
+                path.rename(aside / path.name)
+        kept = aside.rename(run.rounds / str(1 + max(map(int, (r.folder.name for r in run.earlier())), default=0)))
+        say(f"The photos, labels or settings have changed. This is a new round, and the last is kept in {kept}.")
+    for path in run.products:
+        shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
+
+
+def _open(
+    name: str, run: Run, labels: Path | None, taxonomy: Path | None, skip_bad: bool, config: Config, ranks: int
+) -> Job:
+    if (run.rounds / ".moving").exists():
+        _set_aside(run)
+    in_place = is_shards(name) and not (labels or taxonomy or run.edits_file.exists())
+    feedback = None if in_place else _pack(name, run, labels, taxonomy, skip_bad, config)
+    fresh = prepare(config, name if in_place else str(run.staging / "shards"), run.staging / "check", ranks)
+    _require_both_kinds(name, fresh.shards.index["label"][: fresh.shards.manifest.counts["train"]], config)
+    fingerprint = hashlib.sha256(fresh.shards.manifest.model_dump_json().encode()).hexdigest()
+    same = run.input_file.exists() and run.input_file.read_text() == fingerprint
+    if not same or (run.started and fresh._replace(run=run).changes()):
+        with run.lock():
+            _set_aside(run)
+            if feedback:
+                feedback.store(run)
+            with replacing(run.input_file) as scratch:
+                scratch.write_text(fingerprint)
+    if not in_place and not run.photos.exists():
+        (run.staging / "shards").rename(run.photos)
+    return prepare(config, name if in_place else str(run.photos), run.folder, ranks)
+
+
+def open_round(
+    name: str, run: Run, labels: Path | None, taxonomy: Path | None, skip_bad: bool, config: Config, ranks: int
+) -> Job:
+    """The job of the current round, or of a new one. Nothing is touched until the input has passed every check."""
+    run.refuse_foreign()
+    if run.started and run.config().method.name != "discover":
+        raise TaxoscopeError(f"{run.folder} holds a run of `train`. Give --run a new folder.")
+    new = not run.folder.exists()
+    run.folder.mkdir(parents=True, exist_ok=True)
+    with locked(lock := run.folder / ".round.lock"):  # a launcher's ranks come here in turn
+        try:
+            shutil.rmtree(run.staging, ignore_errors=True)
+            run.staging.mkdir()
+            return _open(name, run, labels, taxonomy, skip_bad, config, ranks)
+        finally:
+            shutil.rmtree(run.staging, ignore_errors=True)
+            if new and not run.input_file.exists():
+                lock.unlink()
+                with suppress(OSError):
+                    run.folder.rmdir()
