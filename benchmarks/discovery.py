@@ -55,7 +55,7 @@ def attempt(task: Task, overrides: list[str]) -> dict[str, Any]:
         with (run / "assignments.csv").open() as file:
             by_path = {row["path"]: row for row in csv.DictReader(file)}
     rows, truth, count = [by_path[path] for path in hidden], np.array(list(hidden.values())), len(task.classes)
-    names, ours = np.unique([row["category"] for row in rows], return_inverse=True)
+    _, ours = np.unique([row["category"] for row in rows], return_inverse=True)
     theirs = KMeans(count, n_init=10, random_state=0).fit_predict(task.pool.features[task.rows].numpy())
     scores = [100 * matched(_confusion(truth, chosen)).sum() / len(truth) for chosen in (ours, theirs[task.labels < 0])]
     pairs = dict(zip(*linear_sum_assignment(_confusion(truth, ours), maximize=True), strict=True))

@@ -18,7 +18,7 @@ import taxoscope
 from taxoscope.inference.devices import has_bfloat16
 from taxoscope.kernels.collectives import Ranks
 from taxoscope.methods.backbones import build_backbone
-from taxoscope.methods.gcd.last_block import LastBlock
+from taxoscope.methods.last_block import LastBlock
 from taxoscope.storage import write_json
 from taxoscope.trainer.inputs import make_loader
 from taxoscope.trainer.job import reopen

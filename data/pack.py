@@ -94,10 +94,10 @@ def write_folder(
     images = np.concatenate(list(dealt.values()))
     report_unreadable(bad, len(images), skip_bad, manifest.NAME)
     images = images[~np.isin(images, list(written.unreadable))]
-    np.save(folder / "index.npy", written.index, allow_pickle=False)
+    np.save(folder / "index.npy", written.rows, allow_pickle=False)
     with (folder / "paths.jsonl").open("w") as file:
         file.writelines(json.dumps(source.item(image).path) + "\n" for image in images)
-    _warn_of_conflicts(written.index, lambda image: source.item(images[image]).path, classes)
+    _warn_of_conflicts(written.rows, lambda image: source.item(images[image]).path, classes)
     test = int(source.held_out[images].sum())
     packed = manifest.Manifest(
         classes=classes,

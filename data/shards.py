@@ -91,7 +91,7 @@ class Shards:
     def _open_sound(self, stored: StoredFile) -> BinaryIO:
         file = self._store.open(stored)
         file.seek(0)
-        if hashlib.file_digest(file, "sha256").hexdigest() != stored.sha256:  # type: ignore[arg-type]
+        if hashlib.file_digest(file, "sha256").hexdigest() != stored.sha256:  # type: ignore[call-overload]
             file.close()
             raise TaxoscopeError(f"{self.location}/{stored.name} is damaged: its checksum is wrong. {_REMEDY}")
         file.seek(0)

@@ -23,7 +23,7 @@ from .source import Source
 
 class Written(NamedTuple):
     files: list[StoredFile]
-    index: np.ndarray
+    rows: np.ndarray  # of the index
     longest_side: int
     unreadable: dict[int, str]  # by the image's number in the source
 
@@ -85,7 +85,7 @@ def write_shards(source: Source, shards: Mapping[Path, Ids], classes: list[str],
     parts = [job.result() for job in jobs]
     return Written(
         [part.files[0] for part in parts],
-        np.concatenate([part.index for part in parts]),
+        np.concatenate([part.rows for part in parts]),
         max(part.longest_side for part in parts),
         {image: reason for part in parts for image, reason in part.unreadable.items()},
     )

@@ -4,7 +4,7 @@ import json
 
 from pydantic import BaseModel
 
-from taxoscope.methods.settings import GcdSettings, TidaSettings
+from taxoscope.methods.settings import DiscoverSettings, GcdSettings, TidaSettings
 from taxoscope.trainer.config import Config
 
 PREFACE = """# Settings
@@ -21,7 +21,7 @@ These describe the machine and not the experiment, so a resume may change them.
 |---|---|
 | `OMP_NUM_THREADS` | Threads a rank. Default, and always under torchrun: its share of the cores. |
 | `TAXOSCOPE_WORKERS` | Decoding threads a rank. Default: its share of the cores, up to 16. |
-| `TAXOSCOPE_CACHE`, `TAXOSCOPE_CACHE_GB` | The folder for remote shards and the trunk cache; the shards' limit. |
+| `TAXOSCOPE_CACHE`, `TAXOSCOPE_CACHE_GB` | The folder for remote shards, the trunk cache and features; the shards' limit. |
 | `TAXOSCOPE_DATASETS` | Where `dataset:NAME` is downloaded to. |
 | `TAXOSCOPE_DETERMINISTIC=1` | Only deterministic GPU operators, which are slower. |
 | `TAXOSCOPE_KERNELS=torch`, `TAXOSCOPE_GRAPHS=0` | Do without the fused kernels, or without CUDA graphs. |"""
@@ -42,6 +42,7 @@ def page() -> str:
         if name == "method":
             parts.append(table("`method`, for TIDA and TRSSL", TidaSettings, "method."))
             parts.append(table("`method`, for SimGCD and Taxo-GCD", GcdSettings, "method."))
+            parts.append(table("`method`, for `discover`", DiscoverSettings, "method."))
         elif isinstance(field.default, BaseModel):
             parts.append(table(f"`{name}`", type(field.default), f"{name}."))
     return "\n\n".join(parts)

@@ -46,7 +46,7 @@ def level_names(
     A prototype belongs to the one it is most alike on the next level. An only child makes no node.
     """
     taken, root = set(categories), _unused("root", categories)
-    groups, subgroups = [root] * len(categories), {}
+    groups, subgroups = [root] * len(categories), dict[int, tuple[int, str]]()
     if "coarse" in affinities:
         chosen = affinities["coarse"].argmax(dim=1).tolist()
         shared = [group for group in dict.fromkeys(chosen) if 1 < chosen.count(group) < len(chosen)]

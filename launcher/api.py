@@ -1,5 +1,8 @@
 """The commands as functions. Each imports what it needs when called, so that `import taxoscope` is instant."""
 
+import os
+import shutil
+import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -29,19 +32,42 @@ def _ranks(nproc: int | None) -> int:
     return launched or nproc or 1
 
 
-def _carry_out(job: "Job", data: str, nproc: int | None) -> dict[str, Any]:
-    from ..trainer.tracking import mirrored
+def _launch(job: "Job", data: str, nproc: int | None) -> None:
     from .local import run_ranks
     from .rank import be_rank
+
+    if launched_ranks():
+        be_rank(job)
+    else:
+        run_ranks(job, data, nproc or 1)
+
+
+def _carry_out(job: "Job", data: str, nproc: int | None) -> dict[str, Any]:
+    from ..trainer.tracking import mirrored
 
     if job.run.finished:
         with mirrored(job.run, job.config.tracking, enabled=is_first_rank()):
             say(f"{job.run.folder} is already finished.")
-    elif launched_ranks():
-        be_rank(job)
     else:
-        run_ranks(job, data, nproc or 1)
+        _launch(job, data, nproc)
     return job.run.results()
+
+
+def _rehearse(job: "Job", data: str, nproc: int | None) -> dict[str, Any]:
+    from ..trainer.run import Run
+
+    folder, name = job.run.folder.resolve(), f".dry-run-{os.environ.get('SLURM_JOB_ID')}"
+    with tempfile.TemporaryDirectory() as scratch:
+        # A launcher's ranks meet in a folder that they share.
+        run = Run(next(filter(Path.is_dir, folder.parents)) / name if launched_ranks() else Path(scratch))
+        run.folder.mkdir(exist_ok=True)
+        say(job.summary())
+        try:
+            _launch(job._replace(run=run, dry=True), data, nproc)
+            return {"split": job.split.record(), **(run.results() if is_first_rank() else {})}
+        finally:
+            if is_first_rank():
+                shutil.rmtree(run.folder)
 
 
 def pack(
@@ -68,16 +94,19 @@ def train(
     *,
     nproc: int | None = None,
     overrides: Overrides = (),
+    dry_run: bool = False,
 ) -> dict[str, Any]:
     """Train and evaluate, or resume, and return the contents of `results.json`.
 
     `overrides` is `{"train.steps": 100}` or `["train.steps=100"]`. Under a launcher this process
-    becomes a rank; otherwise it starts `nproc` of them.
+    becomes a rank; otherwise it starts `nproc` of them. `dry_run` stores nothing, and returns the split and
+    an estimate of time and memory.
     """
     from ..trainer import recipes
     from ..trainer.job import prepare
 
-    return _carry_out(prepare(recipes.load(recipe, overrides), str(data), Path(run), _ranks(nproc)), str(data), nproc)
+    job = prepare(recipes.load(recipe, overrides), str(data), Path(run), _ranks(nproc))
+    return (_rehearse if dry_run else _carry_out)(job, str(data), nproc)
 
 
 def discover(

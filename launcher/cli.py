@@ -15,7 +15,7 @@ from typer import Argument, Option
 
 from .. import __version__
 from ..console import SCORE_TITLES, is_first_rank, printable
-from ..errors import Stopped, TaxoscopeError, explain
+from ..errors import Stopped, TaxoscopeError, explain, some
 from ..processes import leave
 from . import api
 
@@ -45,6 +45,20 @@ def _show_scores(results: dict[str, Any]) -> None:
     )
     images = f"{results['images']:,} {results['scored_on']}"
     _show(f"{results['protocol'].upper()} protocol, {images}, split {results['split_hash']}")
+
+
+def _show_estimate(found: dict[str, Any]) -> None:
+    split, minutes = found["split"], 60 * found["hours"]
+    _show(
+        f"Split    {split['hash']}: {split['labelled']:,} labelled, {split['unlabelled']:,} unlabelled, "
+        f"and {split['scored']:,} {split['scored_on']} to score\n"
+        f"Known    {len(split['known'])} classes: {some(split['known'], 10)}\n"
+        f"Step     {found['step_seconds']:.3g} s on {found['ranks']} x {found['device']}"
+        f"{', without the trunk cache, which makes it faster' * found['uncached']}\n"
+        f"Time     about {f'{minutes / 60:,.1f} hours' if minutes > 90 else f'{minutes:.1f} minutes'} "
+        f"for {found['steps']:,} steps, with sweeps and scoring\n"
+        f"Memory   {found['memory_gb']:.1f} GB a rank, and {found['checkpoint_gb']:.2g} GB a checkpoint"
+    )
 
 
 def _show_version(wanted: bool) -> None:
@@ -98,9 +112,12 @@ def train(
     run: Annotated[Path, Option(metavar="DIR", help="The run's folder.")],
     overrides: Settings = None,
     nproc: Processes = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Check the data, and estimate time and memory.")] = False,
 ) -> None:
     """Train and evaluate. The same command again resumes."""
-    _show_scores(api.train(recipe, data, run, nproc=nproc, overrides=overrides or ()))
+    results = api.train(recipe, data, run, nproc=nproc, overrides=overrides or (), dry_run=dry_run)
+    if is_first_rank():
+        (_show_estimate if dry_run else _show_scores)(results)
 
 
 @app.command()

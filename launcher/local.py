@@ -75,6 +75,7 @@ def run_ranks(job: Job, data: str, count: int) -> None:
         order = {
             "config": job.config.model_dump(mode="json"),
             "data": data,
+            "dry": job.dry,
             "run": str(job.run.folder),
             "parent": os.getpid(),
             "reports": reports.fileno(),

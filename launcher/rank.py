@@ -22,11 +22,15 @@ def be_rank(job: Job, store_file: Path | None = None) -> None:
         from torch.distributed import FileStore
 
         from ..trainer.group import join
+        from ..trainer.rehearsal import rehearse
         from ..trainer.training import train
 
         store = FileStore(str(store_file), -1) if store_file else meeting_place(job.run.folder)
         with join(store) as group:
-            train(job, group, lambda: bool(heard))
+            if job.dry:
+                rehearse(job, group)
+            else:
+                train(job, group, lambda: bool(heard))
 
 
 def main(folder: Path) -> NoReturn:
@@ -35,7 +39,7 @@ def main(folder: Path) -> NoReturn:
     die_with(order["parent"])
     try:
         config, ranks = validate(order["config"]), int(os.environ["WORLD_SIZE"])
-        be_rank(prepare(config, order["data"], Path(order["run"]), ranks), folder / "store")
+        be_rank(prepare(config, order["data"], Path(order["run"]), ranks)._replace(dry=order["dry"]), folder / "store")
     except Exception as error:
         known = explain(error) if isinstance(error, OSError) else error
         expected = isinstance(known, TaxoscopeError)

@@ -26,6 +26,7 @@ class Architecture(BaseModel):
     options: dict[str, Any]
     image_size: int
     stem: str
+    pretrained: bool = False
     mean: tuple[float, float, float]
     std: tuple[float, float, float]
 
@@ -120,7 +121,9 @@ def build_backbone(settings: ModelSettings, needs_weights: bool = False) -> Back
         name, options = found.name, found.options
         if not from_scratch:
             statistics = {key: found.description[key] for key in ("mean", "std")}
-            architecture = Architecture(name=name, options=options, stem="standard", image_size=size, **statistics)
+            architecture = Architecture(
+                name=name, options=options, stem="standard", pretrained=True, image_size=size, **statistics
+            )
             return Backbone(architecture, found.description)
     if needs_weights and settings.pretrained is None:
         warn(

@@ -24,7 +24,25 @@ class ModelSettings(Section):
     """Divides each channel. Pretrained weights bring their own."""
 
 
-class TidaSettings(Section):
+class PretrainedSettings(Section):
+    """How TIDA and the GCD methods treat a pretrained backbone."""
+
+    backbone_rate: Share = 0.03
+    """The share of `train.lr` that pretrained weights get. The papers use 1."""
+    initialise: Literal["data", "random"] = "data"
+    """`data` starts the prototypes from semi-supervised k-means. The papers use `random`."""
+    cache_views: int = Field(default=0, ge=0, le=64)
+    """Store the frozen trunk's output for this many fixed views of each image: 0, or 2 and more."""
+
+    @field_validator("cache_views")
+    @classmethod
+    def _two_views(cls, count: int) -> int:
+        if count == 1:
+            raise ValueError("a step compares two views, so give 0, or 2 and more")
+        return count
+
+
+class TidaSettings(PretrainedSettings):
     name: Literal["tida"] = "tida"
     coarse: float = Field(default=0.2, ge=0, le=1)
     """Coarse prototypes per class, the paper's alpha. 0 removes the level."""
@@ -56,11 +74,13 @@ class TidaSettings(Section):
     """`depleted` expects fewer unlabelled images of known classes, if labels were hidden. `estimated` suits tails."""
     imbalance: Annotated[float, Field(ge=1)] = 1.0
     """The expected ratio of the largest class to the smallest."""
+    last_block_only: bool = True
+    """Of a pretrained ViT, train the last block and no other."""
     ema_decay: Share = 0.999
     """Of the averaged weights that are evaluated. Early steps use (1 + step) / (10 + step) if that is less."""
 
 
-class GcdSettings(Section):
+class GcdSettings(PretrainedSettings):
     """The defaults are SimGCD's. Taxo-GCD's recipes change the weights, and add the tree and the inner step."""
 
     name: Literal["gcd"] = "gcd"
@@ -92,21 +112,8 @@ class GcdSettings(Section):
     """The rate of the inner step and of `eval --adapt`."""
     inner_contrast: Share = 0.35
     """The contrastive share of the inner loss (Eq. 9)."""
-    block_rate: Share = 1.0
-    """The share of `train.lr` that the backbone's last block gets."""
     labelled_only: bool = False
     """Train on no unlabelled image, as Taxo-GCD's text says."""
-    initialise: Literal["data", "random"] = "data"
-    """`data` starts the prototypes from semi-supervised k-means. The papers use `random`."""
-    cache_views: int = Field(default=0, ge=0, le=64)
-    """Store the frozen trunk's output for this many fixed views of each image: 0, or 2 and more."""
-
-    @field_validator("cache_views")
-    @classmethod
-    def _two_views(cls, count: int) -> int:
-        if count == 1:
-            raise ValueError("a step compares two views, so give 0, or 2 and more")
-        return count
 
 
 class DiscoverSettings(Section):

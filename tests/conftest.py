@@ -37,6 +37,25 @@ def once(tmp_path_factory):
     return make
 
 
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    os.environ["TAXOSCOPE_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session")
+def vit_folder(once):
+    """Stands in for a pretrained backbone. Its random weights tell the colours of `helpers.picture` apart."""
+
+    def save(folder):
+        import timm
+        import torch
+
+        torch.manual_seed(0)
+        timm.models.save_for_hf(timm.create_model("test_vit"), folder, safe_serialization=True)
+
+    return once("vit", save)
+
+
 @pytest.fixture(scope="session")
 def digits(once):
     return once("digits", lambda out: taxoscope.pack("dataset:digits", out))

@@ -1,9 +1,11 @@
 """What tests of several parts share: stand-in images, and the command line as users run it."""
 
+import csv
 import json
 import os
 import subprocess
 import sys
+import textwrap
 import time
 from pathlib import Path
 
@@ -118,3 +120,15 @@ def ancestry(edges, node):
     """From the root down to `node`."""
     parents = {child: parent for parent, child in edges}
     return [*ancestry(edges, parents[node]), node] if node in parents else [node]
+
+
+def in_one_rank(script, *arguments, cwd=None):
+    """Run Python that is itself the rank, so that many short runs import torch once."""
+    place = {"RANK": "0", "LOCAL_RANK": "0", "WORLD_SIZE": "1", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": "0"}
+    whole = f"import json, sys, taxoscope\n{textwrap.dedent(script)}\ntaxoscope.processes.leave(0)"
+    return command("-c", whole, *arguments, prefix=[sys.executable], env=place, cwd=cwd)
+
+
+def table(path):
+    with path.open(encoding="utf-8", newline="") as file:
+        return list(csv.DictReader(file))

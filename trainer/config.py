@@ -77,6 +77,8 @@ class Config(Section):
     """One line for `taxoscope recipes`."""
     published: Published | None = None
     """The paper's figures for this recipe."""
+    departures: dict[str, str] = Field(default={})
+    """How the recipe differs from its paper."""
     seed: int = Field(default=0, ge=0, lt=2**63)
     """Initial weights, sample order, views and mixup follow from it."""
     classes: Annotated[int, Field(ge=1, le=10**6)] | Literal["auto"] | None = None
@@ -114,7 +116,7 @@ def flatten(nested: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, 
 
 def may_change(key: str) -> bool:
     """Whether a resume may change `key`: it says how a run is carried out or described, not what it learns."""
-    free = ("checkpoint", "log", "tracking", "recipe", "description", "published")
+    free = ("checkpoint", "log", "tracking", "recipe", "description", "published", "departures")
     return key in ("train.zero_stage", "train.precision") or key.partition(".")[0] in free
 
 
@@ -127,7 +129,8 @@ def validate(nested: Mapping[str, Any]) -> Config:
         error = failure.errors()[0]
     place, method = [str(part) for part in error["loc"]], Config().method
     if place[0] == "method" and len(place) > 1:  # pydantic adds the method's name
-        method = {"gcd": GcdSettings(), "discover": DiscoverSettings()}.get(place.pop(1), method)
+        others: dict[str, MethodSettings] = {"gcd": GcdSettings(), "discover": DiscoverSettings()}
+        method = others.get(place.pop(1), method)
     keys = [*Config(method=method).flat(), *(f"published.{name}" for name in Published.model_fields)]
     if error["type"] == "union_tag_invalid":
         raise TaxoscopeError(f"method.name={error['ctx']['tag']} is not allowed. Use {error['ctx']['expected_tags']}.")

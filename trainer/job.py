@@ -24,6 +24,7 @@ class Job(NamedTuple):
     run: Run
     estimate: dict[str, Any] | None = None  # of the number of categories, after a survey
     findings: "Findings | None" = None  # of the survey of `discover`
+    dry: bool = False  # only time a few steps
 
     def changes(self) -> list[str]:
         """The settings that are not as the run started with them, among those that a resume must keep."""
@@ -32,6 +33,13 @@ class Job(NamedTuple):
             before["classes"] = "auto"
         changed = [key for key in before | now if before.get(key) != now.get(key) and not may_change(key)]
         return [f"{key} from {before.get(key)} to {now.get(key)}" for key in changed]
+
+    def summary(self) -> str:
+        pools = self.split.pools
+        return (
+            f"{self.config.recipe}: {len(pools.labelled):,} labelled and {len(pools.unlabelled):,} unlabelled images, "
+            f"{len(pools.known)} of {self.config.classes} classes known."
+        )
 
     def check_resume(self) -> None:
         if not self.run.started:
@@ -102,6 +110,8 @@ def prepare(config: Config, data: str, folder: Path, ranks: int) -> Job:
         raise Failed(str(error)) if run.started else error from None  # a failure is one that Slurm tries again
     shards.verify(VERIFIED_BYTES)
     split = draw_split(shards, config.split)
+    if isinstance(method := config.method, TidaSettings) and method.prior == "estimated" and method.imbalance > 1:
+        raise TaxoscopeError("method.imbalance states the prior, and method.prior=estimated estimates it. Set one.")
     if isinstance(config.method, GcdSettings):
         _check_gcd(config, config.method, split, ranks)
     job = Job(_resolve(config, split), shards, split, run)

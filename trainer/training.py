@@ -77,9 +77,9 @@ def make_method(job: Job, group: Group, operators: Operators) -> Method:
 
 
 def make_loop(
-    job: Job, group: Group, method: Method, start: int, told_to_stop: Callable[[], bool] = lambda: False
+    job: Job, group: Group, method: Method, start: int | None, told_to_stop: Callable[[], bool] = lambda: False
 ) -> Loop:
-    """Everything a step needs, in the state after step `start`."""
+    """Everything a step needs, in the state after step `start`. With None, the method is not prepared."""
     config = job.config
     loader, pools = make_loader(job, group.device, group.ranks), job.split.pools
     needs = [(pools.labelled, config.cache_views), (pools.unlabelled, config.cache_views), (job.split.scored, 1)]
@@ -92,7 +92,7 @@ def make_loop(
     if start:
         _, weights, momenta = checkpoints.load(job.run.checkpoints, start)
         method.load_state_dict(weights)
-    else:
+    elif start == 0:
         method.prepare(partial(loader.scan, purpose="preparation"))
     engine = Engine(method, config.train, momenta)
     record_passes(method, group.device)
@@ -129,12 +129,8 @@ def _record_launch(loop: Loop, operators: Operators, start: int) -> None:
     job.run.describe(job.config, record)
     checkpoints.clear_after(job.run.checkpoints, start)
     job.run.rewind(start)
-    pools = job.split.pools
-    say(
-        f"{job.config.recipe}: {len(pools.labelled):,} labelled and {len(pools.unlabelled):,} unlabelled images, "
-        f"{len(pools.known)} of {job.config.classes} classes known"
-        + ("." if job.split.drawn else ". The data is partly labelled, so its labels are used as they are.")
-    )
+    noted = job.split.drawn or job.findings
+    say(job.summary() + ("" if noted else " The data is partly labelled, so its labels are used as they are."))
     say(
         f"{f'Resuming after step {start:,}' if start else 'Starting'} on {launch['ranks']} x {launch['device']}: "
         f"{launch['precision']}, ZeRO {launch['zero_stage']}, {operators.name} kernels."

@@ -8,6 +8,7 @@ import hashlib
 import shutil
 import uuid
 from collections.abc import Callable
+from itertools import cycle
 from pathlib import Path
 from typing import Any, Self
 
@@ -103,10 +104,9 @@ class TrunkCache:
             work += [(mine[start : start + per_segment], view) for start in range(0, len(mine), per_segment)]
             wanted, missing = wanted + len(ids), missing + len(absent)
         gigabytes = self._entry.itemsize / 2**30
+        size, new = wanted * gigabytes, missing * gigabytes
         if not self._whole:
-            say(
-                f"Trunk cache in {self._folder}: {wanted * gigabytes:.2f} GB, of which {missing * gigabytes:.2f} GB is new."
-            )
+            say(f"Trunk cache in {self._folder}: {size:.2f} GB, of which {new:.2f} GB is new.")
         elif missing:
             say(f"Embedding {missing:,} images. {wanted - missing:,} are already in {self._folder}.")
         if missing * self._entry.itemsize > shutil.disk_usage(self._folder).free:
@@ -120,10 +120,10 @@ class TrunkCache:
                 show(done := done + len(ids), "")
 
     def fetch(self, ids: Ids, views: tuple[View, ...], dice: list[Dice]) -> Any:
-        """An image's weak views are different stored ones, the evaluation's among them."""
+        """An image's weak views are stored ones in turn, the evaluation's among them."""
         if self._whole and self._where[0, ids].min() >= 0:
             return self._features[self._copy_of[ids]][None]
-        drawn = iter(dice[0].permutations("stored views", self._views).T)
+        drawn = cycle(dice[0].permutations("stored views", self._views).T)
         tokens = np.empty((len(views), len(ids), *self._entry["tokens"].shape), np.float16)
         for place, kind in enumerate(views):
             where = self._where[0 if kind == "centre" else next(drawn), ids]
@@ -131,9 +131,8 @@ class TrunkCache:
                 raise Failed(f"Files have gone from {self._folder}. The same command makes them again.")
             for row, (segment, entry) in enumerate(where.tolist()):
                 path, start = self._segments[segment]
-                tokens[place, row] = np.fromfile(path, self._entry, 1, offset=start + entry * self._entry.itemsize)[
-                    "tokens"
-                ][0]
+                stored = np.fromfile(path, self._entry, 1, offset=start + entry * self._entry.itemsize)
+                tokens[place, row] = stored["tokens"][0]
         return tokens
 
     def draw(self, fetched: Any) -> Tensor:

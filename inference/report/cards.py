@@ -61,7 +61,7 @@ def make_cards(subject: Subject, tree: Taxonomy) -> list[Card]:
     room = min(1, MOST_PHOTOS / (len(shown) * (TYPICAL + DOUBTFUL)))
 
     def photos(places: np.ndarray) -> list[Photo]:
-        return [Photo(int(census.ids[p]), "label" if census.labelled[p] else f"{confidence[p]:.0%}") for p in places]
+        return [Photo(int(census.ids[p]), f"{confidence[p]:.0%}" if confidence[p] < SURE else "") for p in places]
 
     cards = []
     for number in shown:

@@ -35,4 +35,4 @@ class Metric:
         whiten = axes * (variances + SHRINKAGE * variances.mean() + 1e-9).rsqrt()
         kept = torch.linalg.eigh(whiten.T @ self._total @ whiten).eigenvectors[:, -self._width :]
         projection: Tensor = whiten @ kept
-        return (projection / projection.norm(dim=0).mean()).float()
+        return projection.div(projection.norm(dim=0).mean()).float()

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from ...data.taxonomy import Taxonomy
 from ..backbones import Backbone
-from ..gcd.last_block import LastBlock
+from ..last_block import LastBlock
 from ..method import TEMPERATURE, Classifier, Weights
 from ..settings import DiscoverSettings
 
@@ -60,9 +60,10 @@ class DiscoverNetwork(Classifier):
 
     def centred(self, inputs: Tensor) -> Tensor:
         """Features, from images or from the backbone's cached output for them."""
-        features = inputs.float() if inputs.dim() == 2 else self.backbone(inputs)
         if self.last:
-            features = self.last(self.last.prepare(features))
+            features = self.last(self.last.tokens(self.backbone, inputs))
+        else:
+            features = inputs.float() if inputs.dim() == 2 else self.backbone(inputs)
         return F.normalize(features) - self.centre
 
     def whitened(self, centred: Tensor) -> Tensor:

@@ -1,21 +1,17 @@
-"""One step of SimGCD or Taxo-GCD, and the start of their prototypes."""
+"""One step of SimGCD or Taxo-GCD."""
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from ...data.chance import Dice
 from ...data.loader import Batch, Stream
-from ...data.manifest import Ids
 from ...data.pixels import upload
-from ...kernels.kmeans import semi_supervised_kmeans
 from ..backbones import Backbone
 from ..method import Context, Method, Outcome, Scan
 from ..settings import GcdSettings
+from ..start import start_prototypes
 from . import losses
 from .network import GcdNetwork
-
-SAMPLE_PER_CLASS = 100  # unlabelled images for k-means, and the most labelled ones of a class
 
 
 class Gcd(Method):
@@ -42,7 +38,7 @@ class Gcd(Method):
         self.term_names = list(self._weights)
 
     def rate_share(self, parameter: str) -> float:
-        return self.settings.block_rate if parameter.startswith("final.learner.last.") else 1.0
+        return self.settings.backbone_rate if parameter.startswith("final.learner.last.") else 1.0
 
     def stops(self, step: int, rows: int) -> np.ndarray:
         """(nodes, rows): where each row's random cut stops."""
@@ -77,33 +73,7 @@ class Gcd(Method):
         terms = torch.stack([weight * found[name] for name, weight in self._weights.items()])
         return Outcome(terms, features[0].detach(), cosines[0].argmax(dim=1))
 
-    def _features(self, scan: Scan, ids: Ids) -> Tensor:
-        learner = self.final.learner
-        features = learner.prototypes.new_zeros(len(ids), learner.prototypes.shape[1])
-        for chunk, views in scan(ids, ("centre",)):
-            places = ids.searchsorted(chunk)
-            features[upload(places, features.device)] = learner(self.final.tokens(views[0]), False)[0]
-        return self.context.ranks.sum(features).cpu()
-
-    @torch.no_grad()
     def prepare(self, scan: Scan) -> None:
-        """Start the prototypes from k-means on a sample, which is never more than a short run would see anyway."""
-        if self.settings.initialise == "random":
-            return
-        context, pools, known = self.context, self.context.pools, len(self.context.pools.known)
-        each = int(np.clip(context.steps * context.batch_size // context.classes, 2, SAMPLE_PER_CLASS))
-        labelled, unlabelled = (
-            ids[Dice.at(ids, context.seed, "prototypes").uniform("order").argsort()]
-            for ids in (pools.labelled, pools.unlabelled)
-        )
-        labelled = np.sort(np.concatenate([labelled[pools.labels[labelled] == label][:each] for label in range(known)]))
-        pinned = self._features(scan, labelled)
-        if self.settings.labelled_only:  # the novel prototypes stay random
-            free, clusters = pinned[:0], known
-        else:
-            free, clusters = self._features(scan, np.sort(unlabelled[: each * context.classes])), context.classes
-        labels = torch.from_numpy(pools.labels[labelled])
-        centres = semi_supervised_kmeans(pinned, labels, free, known, clusters, context.seed)
-        placed = centres.any(dim=1).nonzero()[:, 0]  # GCD's draw can leave a known class with no label
-        prototypes = self.final.learner.prototypes
-        prototypes[placed.to(prototypes.device)] = centres[placed].to(prototypes.device)
+        if self.settings.initialise == "data":
+            prototypes, alone = self.final.learner.prototypes, self.settings.labelled_only
+            start_prototypes(prototypes, lambda images: self.final(images)["features"], scan, self.context, alone)

@@ -10,11 +10,11 @@ from torch import Tensor, nn
 from ...data.taxonomy import Taxonomy
 from ...kernels.collectives import Ranks
 from ..backbones import Backbone
+from ..last_block import LastBlock, Tokens
 from ..method import Classifier, Weights
 from ..settings import GcdSettings
 from ..tree import Tree
 from . import losses
-from .last_block import LastBlock, Tokens
 from .tree_head import TreeHead
 
 PROJECTOR = (2048, 2048, 256)
@@ -70,14 +70,8 @@ class GcdNetwork(Classifier):
         """Nothing here is random or keeps statistics, and the trunk must stay so for its output to be cached."""
         return super().train(False)
 
-    @torch.no_grad()
     def tokens(self, inputs: Tensor) -> Tokens:
-        """From images, or from the trunk's cached output for them."""
-        if torch.compiler.is_exporting():
-            inputs = self.backbone(inputs)
-        elif inputs.dim() == 4:  # in pieces, since a CPU is fastest within its cache
-            inputs = torch.cat([self.backbone(piece) for piece in inputs.split(4096 if inputs.is_cuda else 16)])
-        return self.learner.last.prepare(inputs.to(self.learner.prototypes.dtype))
+        return self.learner.last.tokens(self.backbone, inputs)
 
     def weights(self) -> Weights:
         """The adaptable weights. A stored model's are frozen, so they are told by name."""

@@ -14,12 +14,17 @@ from ...data.pixels import upload
 from ..backbones import Backbone
 from ..method import Context, Method, Outcome, Scan
 from ..settings import TidaSettings
+from ..start import start_prototypes
 from .heads import Heads
 from .network import Network
 from .targets import draw_mixing, mix
 
+# An estimated prior: shares of the run before it starts and that it remembers, and the share kept uniform.
+PRIOR_FROM, PRIOR_MEMORY, PRIOR_FLOOR = 0.1, 0.03, 0.05
+
 
 class Tida(Method):
+    final: Network
     temperatures: Tensor  # by image id
     label_counts: Tensor  # by prototype
     log_prior: Tensor
@@ -49,7 +54,8 @@ class Tida(Method):
         self._images = len(pools.unlabelled) + round(counts.sum())
         self.register_buffer("temperatures", torch.full((len(pools.labels),), settings.temperature))
         self.register_buffer("label_counts", torch.tensor(counts, dtype=torch.float32), persistent=False)
-        self.register_buffer("log_prior", self.heads.log_prior(self.label_counts, self._images), persistent=False)
+        log_prior = self.heads.log_prior(self.label_counts, self._images).contiguous()
+        self.register_buffer("log_prior", log_prior, persistent=settings.prior == "estimated")
         self.register_buffer("term_weights", self._weigh_terms(), persistent=False)
 
     def _weigh_terms(self) -> Tensor:
@@ -67,11 +73,20 @@ class Tida(Method):
             weights[term, rows, place] = weight * self.context.ranks.count / self.context.batch_size
         return weights
 
+    def _estimate_prior(self, cosines: Tensor, step: int) -> None:
+        """Move the target level's prior towards the share of images that each category wins without Sinkhorn."""
+        classes, steps = self.context.classes, self.context.steps
+        if step >= PRIOR_FROM * steps:
+            wins = (cosines / self.settings.sinkhorn_epsilon).softmax(dim=2).mean(dim=(0, 1))
+            expected = self._images * ((1 - PRIOR_FLOOR) * wins + PRIOR_FLOOR / classes)
+            prior = self.log_prior[:, :classes]
+            prior.copy_(prior.exp().lerp_(expected, min(1.0, 1 / (PRIOR_MEMORY * steps))).log())
+
     def forward(self, batch: Batch) -> Outcome:
         labelled, unlabelled = batch.rows["labelled"], batch.rows["unlabelled"]
         own, total, device = labelled.own, labelled.total, labelled.ids.device
         count = len(own)
-        weak = torch.cat([labelled.views, unlabelled.views[:2]])
+        weak = torch.cat([labelled.views, unlabelled.views[:2]]).to(self.live.prototypes.dtype)  # a cache holds halves
 
         with torch.no_grad():
             local = self.live.embed(list(weak[:, :count])).unflatten(1, (3, count))
@@ -83,6 +98,8 @@ class Tida(Method):
             positions = upload(np.arange(own.start, own.stop + 1) % total, device)
             table = self.heads.targets(cosines, log_prior, positions, labelled.labels)
             choices = cosines[1, :, : self.context.classes].argmax(dim=1)
+            if self.settings.prior == "estimated":
+                self._estimate_prior(cosines[1:, :, : self.context.classes], batch.step)
             del cosines
 
         mixing = draw_mixing(self.context.seed, batch.step, own, self.settings.mixup)
@@ -99,7 +116,18 @@ class Tida(Method):
     def train(self, mode: bool = True) -> "Tida":
         super().train(mode)
         self.final.eval()
+        self.live.backbone.train(mode and not self.live.last)
         return self
+
+    def rate_share(self, parameter: str) -> float:
+        inherited = self.live.backbone.architecture.pretrained and parameter.startswith(("live.backbone", "live.last"))
+        return self.settings.backbone_rate if inherited else 1.0
+
+    @torch.no_grad()
+    def prepare(self, scan: Scan) -> None:
+        if self.live.backbone.architecture.pretrained and self.settings.initialise == "data":
+            start_prototypes(self.live.prototypes, lambda images: self.final(images)["features"], scan, self.context)
+            self.final.prototypes.copy_(self.live.prototypes)
 
     def unit_rows(self) -> list[nn.Parameter]:
         return [self.live.prototypes]
@@ -107,9 +135,12 @@ class Tida(Method):
     @cached_property
     def _averaged(self) -> list[list[Tensor]]:
         """Listed once, after the move to the device: on a GPU, walking the modules costs more than the average."""
+        pairs = [
+            pair for pair in zip(self.final.parameters(), self.live.parameters(), strict=True) if pair[1].requires_grad
+        ]
+        pairs_of_buffers = zip(self.final.buffers(), self.live.buffers(), strict=True)
         return [
-            [tensor for tensor in (*network.parameters(), *network.buffers()) if tensor.is_floating_point()]
-            for network in (self.final, self.live)
+            list(side) for side in zip(*pairs, *(p for p in pairs_of_buffers if p[1].is_floating_point()), strict=True)
         ]
 
     @torch.no_grad()

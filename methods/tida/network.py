@@ -4,8 +4,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from ...errors import TaxoscopeError
 from ...kernels.torch_forms import affinity
 from ..backbones import Backbone
+from ..last_block import LastBlock, is_plain_vit
 from ..method import Classifier
 from ..settings import TidaSettings
 
@@ -25,6 +27,10 @@ class Network(Classifier):
         others = {level: max(2, round(ratio * classes)) for level, ratio in ratios.items() if ratio}
         self.levels, self.sizes = ["target", *others], [classes, *others.values()]
         self.backbone = backbone
+        frozen = settings.last_block_only and backbone.architecture.pretrained and is_plain_vit(backbone)
+        if settings.cache_views and not frozen:
+            raise TaxoscopeError("method.cache_views needs a frozen trunk. Use a pretrained ViT, or set it to 0.")
+        self.last = LastBlock(backbone) if frozen else None
         self.necks = nn.ModuleDict(
             {level: _mlp(backbone.width) if settings.level_mlp else nn.Identity() for level in others}
         )
@@ -32,7 +38,10 @@ class Network(Classifier):
 
     def embed(self, batches: list[Tensor]) -> Tensor:
         """(levels, rows of all batches, width). The necks' outputs are not yet normalised."""
-        features = F.normalize(self.backbone.passes(batches))
+        if self.last:
+            features = F.normalize(self.last(self.last.tokens(self.backbone, torch.cat(batches))))
+        else:
+            features = F.normalize(self.backbone.passes(batches))
         return torch.stack([features, *(neck(features) for neck in self.necks.values())])
 
     def forward(self, images: Tensor) -> dict[str, Tensor]:

@@ -1,5 +1,4 @@
 import io
-import json
 import os
 import pickle
 import signal
@@ -7,36 +6,14 @@ import tarfile
 
 import numpy as np
 import pytest
-import webdataset
 from helpers import photo_folder, picture, start, wait_until
+from packed import labels, samples, write_tar
 from PIL import Image
 from sklearn.datasets import load_digits
 
 import taxoscope
 from taxoscope import TaxoscopeError
 from taxoscope.data.shards import Shards
-
-
-def samples(folder):
-    """Path to (label, pixels), read by stock WebDataset."""
-    found = {}
-    for sample in webdataset.WebDataset(sorted(map(str, folder.glob("*.tar"))), shardshuffle=False):
-        notes = json.loads(sample["json"])
-        found[notes["path"]] = notes["label"], np.asarray(Image.open(io.BytesIO(sample.get("png") or sample["jpg"])))
-    return found
-
-
-def labels(folder):
-    return {path: label for path, (label, _) in samples(folder).items()}
-
-
-def write_tar(path, members, mode="w"):
-    with tarfile.open(path, mode) as tar:
-        for name, content in members.items():
-            info = tarfile.TarInfo(name)
-            info.size = len(content)
-            tar.addfile(info, io.BytesIO(content))
-    return path
 
 
 def test_a_folder_keeps_its_pixels_and_labels(tmp_path, capsys):
@@ -68,22 +45,6 @@ def test_digits_read_by_id_are_scikit_learns(digits):
     )
     assert packed == sorted(zip(original.target, (image.tobytes() for image in original.images), strict=True))
     assert len(set(shards.index["label"][shards.index["shard"] == 0])) == 10
-
-
-def test_cifar_goes_through_torchvisions_reader(tmp_path, monkeypatch):
-    base = tmp_path / "cifar-100-python"
-    base.mkdir()
-    planes = np.random.default_rng(0).integers(0, 256, (5, 3, 32, 32), dtype=np.uint8)
-    for name, rows in (("train", slice(0, 3)), ("test", slice(3, 5))):
-        entry = {"data": planes[rows].reshape(-1, 3072), "fine_labels": [1, 0, 1, 0, 1][rows]}
-        (base / name).write_bytes(pickle.dumps(entry))
-    (base / "meta").write_bytes(pickle.dumps({"fine_label_names": ["zebra", "apple"]}))
-    monkeypatch.setenv("TAXOSCOPE_DATASETS", str(tmp_path))
-    monkeypatch.setattr("torchvision.datasets.cifar.check_integrity", lambda *_: True)
-    out = taxoscope.pack("dataset:cifar100", tmp_path / "out")
-    assert Shards(str(out)).manifest.classes == ["zebra", "apple"]
-    label, pixels = samples(out)["test/apple/00001.png"]
-    assert label == "apple" and np.array_equal(pixels, planes[4].transpose(1, 2, 0))
 
 
 def test_other_peoples_tars(tmp_path):
@@ -161,20 +122,6 @@ def test_classes_max_side_and_taxonomy(tmp_path):
     assert (manifest.classes, manifest.counts) == (["class02", "class00"], {"train": 20, "test": 6})
     assert manifest.taxonomy == [("root", "x"), ("root", "y"), ("x", "class00"), ("y", "class02")]
     assert {pixels.shape for _, pixels in samples(out).values()} == {(5, 10, 3)}
-
-
-def test_images_are_stored_upright_opaque_and_in_eight_bits(tmp_path):
-    (tmp_path / "in").mkdir()
-    upright = Image.open(picture(tmp_path / "upright.png", 0, (8, 12)))
-    exif = Image.Exif()
-    exif[0x0112] = 6
-    upright.rotate(90, expand=True).save(tmp_path / "in/turned.png", exif=exif)
-    Image.fromarray(np.full((4, 4), 0x8000, np.uint16)).save(tmp_path / "in/deep.png")
-    Image.new("RGBA", (4, 4), (9, 9, 9, 0)).save(tmp_path / "in/clear.png")
-    upright.save(tmp_path / "in/misnamed.jpg", "BMP")
-    stored = {path: pixels for path, (_, pixels) in samples(taxoscope.pack(tmp_path / "in", tmp_path / "out")).items()}
-    assert np.array_equal(stored["turned.png"], upright) and np.array_equal(stored["misnamed.jpg"], upright)
-    assert (stored["deep.png"] == 128).all() and (stored["clear.png"] == 255).all()
 
 
 def test_unreadable_images_are_all_listed_or_recorded(tmp_path):

@@ -97,6 +97,18 @@ def test_the_array_gives_each_seed_its_folder(slurm, tmp_path):
     assert sorted((tmp_path / "calls").read_text().splitlines()) == expected
 
 
+def test_a_sweep_runs_each_row_or_value_for_each_seed(slurm, tmp_path):
+    environment = stand_in(tmp_path, "") | {"SEEDS": "2"}
+    for array, table in (("14", "slurm/tables/tida3.txt"), ("1,2,9", "method.fine=1.5,3")):
+        job = submit(slurm, tmp_path, f"--array={array}", "slurm/sweep.sh", "r", table, "--data=d", env=environment)
+        assert ending(slurm, job) == ("COMPLETED", 0)
+    assert sorted(call.partition("--run|")[2] for call in (tmp_path / "calls").read_text().splitlines()) == [
+        "runs/r/g/seed-1|method.align_coarse=false|method.align_fine=false|seed=1",
+        "runs/r/method.fine=1.5/seed-1|method.fine=1.5|seed=1",
+        "runs/r/method.fine=3/seed-0|method.fine=3|seed=0",
+    ]
+
+
 def test_packing_imagenet100(tmp_path):
     wanted = (ROOT / "data/lists/imagenet100_tida.txt").read_text().split()
     photo_folder(tmp_path / "imagenet", names=["n00000001", *wanted], train=1, test=1, suffix="JPEG")

@@ -17,8 +17,8 @@ from taxoscope.kernels.kmeans import semi_supervised_kmeans
 from taxoscope.kernels.operators import TORCH
 from taxoscope.methods.backbones import build_backbone
 from taxoscope.methods.gcd import losses, network
-from taxoscope.methods.gcd.last_block import LastBlock
 from taxoscope.methods.gcd.method import Gcd
+from taxoscope.methods.last_block import LastBlock
 from taxoscope.methods.method import Context
 from taxoscope.methods.settings import GcdSettings, ModelSettings
 

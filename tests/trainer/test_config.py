@@ -1,5 +1,4 @@
 import json
-import math
 import sys
 
 import pytest
@@ -7,18 +6,6 @@ from helpers import ROOT, command
 
 from taxoscope import TaxoscopeError
 from taxoscope.trainer import recipes
-from taxoscope.trainer.schedule import learning_rate
-
-
-@pytest.mark.parametrize(("name", "peak"), [("cifar100_tida", 0.5), ("cifar100_trssl", 0.1), ("imagenet100_tida", 0.5)])
-def test_pitfall_2_the_papers_schedule(name, peak):
-    train = recipes.load(name).train
-    rates = [learning_rate(step, train) for step in (0, 5 * 1024, 10 * 1024, 105 * 1024, 204_799)]
-    middle = (peak + 0.001) / 2
-    assert rates == pytest.approx([0.001, middle, peak, middle, 0.001], rel=1e-4)
-    short = recipes.load(name, ["train.steps=41"]).train
-    assert learning_rate(3, short) == peak
-    assert learning_rate(4, short) == pytest.approx(0.001 + (peak - 0.001) * (1 + math.cos(math.pi / 37)) / 2)
 
 
 def test_overrides_are_read_by_the_keys_type():

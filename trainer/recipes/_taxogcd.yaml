@@ -6,3 +6,7 @@ method:
   tree_head: conditional
   meta: second_order
 train: {batch_size: 256}
+departures:
+  pool: Training sees unlabelled images too; method.labelled_only=true follows the paper's text
+  temperatures: The contrastive temperatures are SimGCD's, which the paper prints the other way round
+  tree: Training does not see the novel leaves

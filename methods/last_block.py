@@ -7,8 +7,8 @@ import torch.nn.functional as F
 from timm.models.vision_transformer import Block, VisionTransformer
 from torch import Tensor, nn
 
-from ...errors import TaxoscopeError
-from ..backbones import Backbone
+from ..errors import TaxoscopeError
+from .backbones import Backbone
 
 
 class Tokens(NamedTuple):
@@ -18,31 +18,43 @@ class Tokens(NamedTuple):
     standard: Tensor  # every token at zero mean and unit variance, (rows, tokens, width)
 
 
+def is_plain_vit(backbone: Backbone) -> bool:
+    vit: Any = backbone.network
+    block: Any = vit.blocks[-1] if isinstance(vit, VisionTransformer) and vit.global_pool == "token" else None
+    return (
+        type(block) is Block
+        and isinstance(block.norm1, nn.LayerNorm)
+        and all(name in ("qkv", "proj") or not list(part.parameters()) for name, part in block.attn.named_children())
+    )
+
+
 class LastBlock(nn.Module):
     """Takes the last block and the final norm out of `backbone`, which then gives frozen tokens."""
 
     def __init__(self, backbone: Backbone) -> None:
         super().__init__()
-        vit: Any = backbone.network
-        block = vit.blocks[-1] if isinstance(vit, VisionTransformer) and vit.global_pool == "token" else None
-        if (
-            type(block) is not Block
-            or not isinstance(block.norm1, nn.LayerNorm)
-            or any(
-                name not in ("qkv", "proj") and list(part.parameters()) for name, part in block.attn.named_children()
-            )
-        ):
+        if not is_plain_vit(backbone):
             raise TaxoscopeError(
-                "SimGCD and Taxo-GCD need a plain ViT with a class token, and model.backbone is not one. "
+                "Training the last block needs a plain ViT with a class token, and model.backbone is not one. "
                 "Use one such as facebook/dinov2-small."
             )
         backbone.requires_grad_(False).eval()
-        self.block: Any = block.requires_grad_(True)
+        vit: Any = backbone.network
+        self.block: Any = vit.blocks[-1].requires_grad_(True)
         self.norm = nn.Sequential(vit.norm, vit.fc_norm)
         vit.blocks, vit.norm, vit.fc_norm, vit.global_pool = vit.blocks[:-1], nn.Identity(), nn.Identity(), ""
 
     def prepare(self, tokens: Tensor) -> Tokens:
         return Tokens(tokens[:, 0].clone(), F.layer_norm(tokens, tokens.shape[-1:], eps=self.block.norm1.eps))
+
+    @torch.no_grad()
+    def tokens(self, trunk: Backbone, inputs: Tensor) -> Tokens:
+        """From images, or from the trunk's cached output for them."""
+        if torch.compiler.is_exporting():
+            inputs = trunk(inputs)
+        elif inputs.dim() == 4:  # in pieces, since a CPU is fastest within its cache
+            inputs = torch.cat([trunk(piece) for piece in inputs.split(4096 if inputs.is_cuda else 16)])
+        return self.prepare(inputs.to(self.block.norm1.weight.dtype))
 
     def forward(self, tokens: Tokens) -> Tensor:
         """The class token's row of the block's output, exactly, at a small part of the cost.

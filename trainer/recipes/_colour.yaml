@@ -1,0 +1,1 @@
+augment: {jitter: 0.5, grey: 0.2, blur: 0.2}
