@@ -21,7 +21,7 @@ These describe the machine and not the experiment, so a resume may change them.
 |---|---|
 | `OMP_NUM_THREADS` | Threads a rank. Default, and always under torchrun: its share of the cores. |
 | `TAXOSCOPE_WORKERS` | Decoding threads a rank. Default: its share of the cores, up to 16. |
-| `TAXOSCOPE_CACHE`, `TAXOSCOPE_CACHE_GB` | The folder for remote shards, the trunk cache and features; the shards' limit. |
+| `TAXOSCOPE_CACHE`, `TAXOSCOPE_CACHE_GB` | Where remote shards, trunk outputs and features go; the shards' limit. |
 | `TAXOSCOPE_DATASETS` | Where `dataset:NAME` is downloaded to. |
 | `TAXOSCOPE_DETERMINISTIC=1` | Only deterministic GPU operators, which are slower. |
 | `TAXOSCOPE_KERNELS=torch`, `TAXOSCOPE_GRAPHS=0` | Do without the fused kernels, or without CUDA graphs. |"""

@@ -1,4 +1,6 @@
 import os
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 
 os.environ["OMP_NUM_THREADS"] = "1"  # tests run two at a time, and compare bits between runs
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
@@ -7,7 +9,7 @@ if os.environ.get("TAXOSCOPE_TEST_GPU") != "1":  # the rank counts below exceed 
     os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
 import pytest
-from helpers import command, train_arguments
+from helpers import command, in_rank, train_arguments
 
 import taxoscope
 from taxoscope.storage import locked
@@ -40,6 +42,19 @@ def once(tmp_path_factory):
 @pytest.fixture(scope="session", autouse=True)
 def own_cache(tmp_path_factory):
     os.environ["TAXOSCOPE_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session")
+def rank(own_cache):
+    """Calls a function in a process that is itself the one rank, so that many short runs import torch once."""
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+
+        def call(function, *arguments, **options):
+            result, call.said = pool.submit(in_rank, function, arguments, options).result()
+            return result
+
+        yield call
+        pool.submit(os._exit, 0)
 
 
 @pytest.fixture(scope="session")

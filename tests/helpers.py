@@ -1,12 +1,13 @@
 """What tests of several parts share: stand-in images, and the command line as users run it."""
 
 import csv
+import io
 import json
 import os
 import subprocess
 import sys
-import textwrap
 import time
+from contextlib import redirect_stderr
 from pathlib import Path
 
 import numpy as np
@@ -122,11 +123,26 @@ def ancestry(edges, node):
     return [*ancestry(edges, parents[node]), node] if node in parents else [node]
 
 
-def in_one_rank(script, *arguments, cwd=None):
-    """Run Python that is itself the rank, so that many short runs import torch once."""
-    place = {"RANK": "0", "LOCAL_RANK": "0", "WORLD_SIZE": "1", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": "0"}
-    whole = f"import json, sys, taxoscope\n{textwrap.dedent(script)}\ntaxoscope.processes.leave(0)"
-    return command("-c", whole, *arguments, prefix=[sys.executable], env=place, cwd=cwd)
+def in_rank(function, arguments, options):
+    """The other side of the `rank` fixture. Returns the result, and what was said on the way."""
+    os.environ.update(RANK="0", LOCAL_RANK="0", WORLD_SIZE="1", MASTER_ADDR="127.0.0.1", MASTER_PORT="0")
+    with redirect_stderr(io.StringIO()) as said:
+        return function(*arguments, **options), said.getvalue()
+
+
+def unsorted_photos(root, known=("heron", "egret", "crane"), novel=2, labelled=6, unlabelled=14):
+    """Returns the tint, and so the true class, of each path."""
+    tints = {}
+    for tint in range(len(known) + novel):
+        for number in range(labelled + unlabelled):
+            folder = known[tint] if tint < len(known) and number < labelled else "unlabelled"
+            tints[path := f"{folder}/{tint}-{number}.png"] = tint
+            picture(root / path, number, (32, 32), tint)
+    return tints
+
+
+def small_discovery(vit_folder, **more):
+    return {"model.backbone": str(vit_folder), "model.image_size": 32, "train.steps": 5, "train.batch_size": 16, **more}
 
 
 def table(path):

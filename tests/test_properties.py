@@ -4,6 +4,7 @@ import csv
 import unicodedata
 
 import numpy as np
+import torch
 from helpers import ancestry
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
@@ -12,6 +13,7 @@ from taxoscope import TaxoscopeError
 from taxoscope.data.plan import Plan, share
 from taxoscope.data.tables import read_table, write_table
 from taxoscope.data.taxonomy import Taxonomy
+from taxoscope.trainer import checkpoints
 
 seeded = settings(
     derandomize=True, deadline=None, database=None, max_examples=60, suppress_health_check=list(HealthCheck)
@@ -85,3 +87,27 @@ def test_ranks_together_see_every_image_once_a_pass(shards, batch, ranks, seed):
         for rank, plan in enumerate(plans)
     ]
     assert (np.sort(np.concatenate(seen).reshape(batch, len(ids))) == ids).all()
+
+
+@seeded
+@given(
+    kinds=st.dictionaries(
+        st.text("ab.0", min_size=1),
+        st.tuples(st.lists(st.integers(0, 3), max_size=3), st.sampled_from([torch.float32, torch.half, torch.int64])),
+    ),
+    ranks=st.integers(1, 4),
+    step=st.integers(1, 10**9),
+)
+def test_a_checkpoint_gives_back_the_same_bits_however_it_was_shared(tmp_path_factory, kinds, ranks, step):
+    folder, random = tmp_path_factory.mktemp("checkpoints"), torch.Generator().manual_seed(step)
+    weights, momenta = (
+        {name: (99 * torch.randn(shape, generator=random)).to(kind) for name, (shape, kind) in kinds.items()}
+        for _ in range(2)
+    )
+    named = [(checkpoints.WEIGHTS + name, tensor) for name, tensor in weights.items()]
+    named += [(checkpoints.MOMENTUM + name, tensor) for name, tensor in momenta.items()]
+    shards = [checkpoints.write_shard(folder, step, rank, dict(named[rank::ranks])) for rank in range(ranks)]
+    assert checkpoints.newest_sound(folder) == 0
+    checkpoints.commit(folder, checkpoints.Manifest(step=step, shards=shards), keep=1)
+    state = checkpoints.load(folder, checkpoints.newest_sound(folder))
+    torch.testing.assert_close((state.weights, state.momenta), (weights, momenta), rtol=0, atol=0)

@@ -98,7 +98,8 @@ def test_third_party_samples():
         assert_close(found[f"hopper.{suffix}"], found["hopper.png"])
     assert found["pil_sample_cmyk.jpg"][0, 0] == pytest.approx([255, 0, 0], abs=60)
     assert found["pil_sample_cmyk.jpg"][-1, -1].max() < 40
-    assert len(expected := list(AWKWARD.glob("pngsuite/expected/*.json"))) >= 4
+    expected = list(AWKWARD.glob("pngsuite/expected/*.json"))
+    assert len(expected) >= 4
     for file in expected:
         pixels = found[f"{file.stem.removesuffix('_to8')}.png"].reshape(-1, 3)
         colour, alpha = np.split(np.reshape(json.loads(file.read_text()), (-1, 4)), [3], axis=1)

@@ -84,14 +84,15 @@ def test_the_cache_holds_the_trunks_output_for_the_evaluations_view(unbroken, tm
 
     from taxoscope.inference.stored import load_model
     from taxoscope.kernels.collectives import Ranks
-    from taxoscope.trainer.inputs import fill_cache, make_loader
+    from taxoscope.trainer.inputs import make_loader
     from taxoscope.trainer.job import reopen
+    from taxoscope.trainer.trunk_cache import TrunkCache
 
     job, (model, _) = reopen(unbroken / "run", None), load_model(unbroken / "run/model.safetensors")
     loader, ids = make_loader(job, torch.device("cpu"), Ranks()), np.arange(5, 15)
     ((_, images),) = loader.scan(ids, ("centre",), "x")
-    loader.cached = fill_cache(job, loader, model.backbone, [(ids, 2)])
-    loader.cached.open()
+    (stored := TrunkCache(loader, model.backbone, 2)).fill([(ids, 2)])
+    loader.cached = stored.open()
     ((_, (centre, first, second)),) = loader.scan(ids, ("centre", "weak", "weak"), "x")
     torch.testing.assert_close(centre.float(), model.backbone(images[0]), atol=2e-3, rtol=2e-3)
     assert [torch.equal(c, f) + torch.equal(c, s) for c, f, s in zip(centre, first, second, strict=True)] == [1] * 10
@@ -113,15 +114,15 @@ def test_the_cache_holds_the_trunks_output_for_the_evaluations_view(unbroken, tm
         ),
     ],
 )
-def test_switches(unbroken, tmp_path, recipe, settings, terms):
-    command(*arguments(unbroken / "data", tmp_path / "run", settings | {"train.steps": 2}, recipe))
+def test_switches(rank, unbroken, tmp_path, recipe, settings, terms):
+    rank(taxoscope.train, recipe, unbroken / "data", tmp_path / "run", overrides=SMALL | settings | {"train.steps": 2})
     line = json.loads((tmp_path / "run/metrics.jsonl").read_text().splitlines()[0])
     assert [name.removeprefix("loss_") for name in line if name.startswith("loss_")] == terms.split()
 
 
-def test_tida_is_scored_against_a_given_tree_and_cannot_adapt(unbroken, tmp_path):
+def test_tida_is_scored_against_a_given_tree_and_cannot_adapt(rank, unbroken, tmp_path):
     settings = {"train.steps": 30, "train.batch_size": 16, "tracking.enabled": False}
-    results = taxoscope.train("digits_tida", unbroken / "data", tmp_path / "run", overrides=settings)
+    results = rank(taxoscope.train, "digits_tida", unbroken / "data", tmp_path / "run", overrides=settings)
     assert results["coarse_accuracy"] >= 100 / 3 and results["near_leaf_accuracy_seen"] == 100
     with pytest.raises(TaxoscopeError, match="no test-time adaptation"):
         taxoscope.evaluate(tmp_path / "run", adapt=True)

@@ -1,8 +1,8 @@
-import json
 import math
+import shutil
 
 import pytest
-from helpers import ROOT, in_one_rank, photo_folder
+from helpers import ROOT, losses, photo_folder
 
 import taxoscope
 from taxoscope.data.taxonomy import Taxonomy
@@ -66,24 +66,16 @@ def test_the_rows_of_tidas_table_3():
     }
 
 
-@pytest.mark.parametrize("pretrained", [False, True])
-def test_pitfall_8_every_recipe_takes_two_steps_and_is_scored(tmp_path, vit_folder, pretrained):
-    """From scratch, with their own backbones and image sizes."""
-    kinds = {"cifar100": Taxonomy.named("cifar100_hier").leaves, "awa2": Taxonomy.named("awa2").leaves}
-    for kind, names in kinds.items() if pretrained else [("few", list("abcd"))]:
-        taxoscope.pack(photo_folder(tmp_path / kind, names=names, train=3, test=1), tmp_path / f"{kind}.shards")
-    names = [name for name in recipes.names() if recipes.load(name).augment.bicubic == pretrained]
+@pytest.mark.parametrize("name", recipes.names())
+def test_pitfall_8_every_recipe_takes_two_steps_and_is_scored(name, rank, once, tmp_path, vit_folder):
+    """Those that train from scratch keep their own backbones and image sizes."""
     settings = ["train.steps=2", "train.batch_size=4", "log.every=1", "tracking.enabled=false"]
-    settings += [f"model.backbone={vit_folder}", "model.image_size=32"] * pretrained
-    script = """
-        import pathlib, shutil
-        for name in json.loads(sys.argv[1]):
-            data = next(pathlib.Path().glob(f"{name.partition('_')[0]}.shards"), None) or max(pathlib.Path().glob("*.shards"))
-            results = taxoscope.train(name, data, "run", overrides=sys.argv[2:])
-            print(json.dumps([name, results["all"], open("run/metrics.jsonl").read().count('"loss"')]), flush=True)
-            shutil.rmtree("run")
-    """
-    lines = [
-        json.loads(line) for line in in_one_rank(script, json.dumps(names), *settings, cwd=tmp_path).stdout.splitlines()
-    ]
-    assert [name for name, score, steps in lines if score > 0 and steps == 2] == names and len(names) > 8
+    kind, classes = "few", list("abcd")
+    if recipes.load(name).augment.bicubic:
+        settings += [f"model.backbone={vit_folder}", "model.image_size=32"]
+        kind = "awa2" if name.startswith("awa2") else "cifar100_hier"
+        classes = Taxonomy.named(kind).leaves
+    data = once(kind, lambda out: taxoscope.pack(photo_folder(tmp_path / "in", names=classes, train=3, test=1), out))
+    results = rank(taxoscope.train, name, data, tmp_path / "run", overrides=settings)
+    assert results["all"] > 0 and list(losses(tmp_path / "run")) == [1, 2]
+    shutil.rmtree(tmp_path / "run")  # a ResNet-50's checkpoint is large

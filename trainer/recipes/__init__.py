@@ -11,7 +11,7 @@ from ...data.tables import read_lines
 from ...errors import TaxoscopeError
 from ..config import Config, flatten, validate
 
-MAX_BYTES = 2**20
+MAX_BYTES, MAX_DEPTH = 2**20, 10
 _PACKAGED = Path(__file__).parent
 Overrides = Mapping[str, Any] | Sequence[str]
 
@@ -24,10 +24,15 @@ def names() -> list[str]:
 def _parse(text: str, source: object) -> Any:
     """Scalars stay text until the key's type reads them, so `1e-4` is a number and the class `007` a name."""
     try:
-        if any(isinstance(event, yaml.AliasEvent) for event in yaml.parse(text, yaml.BaseLoader)):
-            raise TaxoscopeError(f"{source} uses a YAML alias. Write the value out, or use `extends`.")
+        depth = 0
+        for event in yaml.parse(text, yaml.BaseLoader):
+            if isinstance(event, yaml.AliasEvent):
+                raise TaxoscopeError(f"{source} uses a YAML alias. Write the value out, or use `extends`.")
+            depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+            if depth > MAX_DEPTH:
+                raise TaxoscopeError(f"{source} is nested more than {MAX_DEPTH} deep. Settings need three levels.")
         return yaml.load(text, yaml.BaseLoader)
-    except (yaml.YAMLError, RecursionError) as error:
+    except yaml.YAMLError as error:
         raise TaxoscopeError(f"{source} is not valid YAML: {' '.join(str(error).split())}. Correct it.") from None
 
 

@@ -1,0 +1,81 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from helpers import command, picture, table
+from PIL import Image
+
+import taxoscope
+from taxoscope import TaxoscopeError
+from taxoscope.inference.answers import Answerer
+from taxoscope.inference.stored import load_model
+
+
+def test_predict_repeats_discover_from_a_folder_or_shards(discovered, tmp_path):
+    command("predict", discovered / "run", discovered / "photos", "--out", tmp_path / "folder.csv")
+    taxoscope.predict(discovered / "run", taxoscope.pack(discovered / "photos", tmp_path / "s"), tmp_path / "shards.csv")
+    issued, *found = (
+        {row["path"]: (row["category"], row["parent"], row["novel"]) for row in table(file)}
+        for file in (discovered / "run/assignments.csv", tmp_path / "folder.csv", tmp_path / "shards.csv")
+    )
+    assert found == [issued, issued] and len(issued) == 100
+    assert "'=1+1" in {category for category, _, _ in issued.values()}
+
+
+@pytest.mark.parametrize("adapt", [False, True])
+def test_the_model_file_alone_answers_for_new_files_and_pil_images(discovered, names, tmp_path, adapt):
+    files = [picture(tmp_path / f"{tint}.png", 77, (32, 32), tint) for tint in range(4)]
+    predictor = taxoscope.load(shutil.copy(discovered / "run/model.safetensors", tmp_path))
+    rows = predictor.predict([*files[:2], *map(Image.open, files[2:])], adapt=adapt)
+    assert [row["category"] for row in rows[:3]] == names and [row["novel"] for row in rows] == [False] * 3 + [True]
+    assert predictor.predict(files[1])[0]["category"] == names[1] and predictor.predict([]) == []
+
+
+def test_unreadable_images_and_wrong_paths(discovered, tmp_path):
+    picture(tmp_path / "in/good.png", 0)
+    (tmp_path / "in/bad.jpg").write_text("not an image")
+    predictor = taxoscope.load(discovered / "run")
+    for images, out, message in (("in", "out.csv", "bad.jpg"), ("none", "out.csv", "not exist"), ("in", "", "folder")):
+        with pytest.raises(TaxoscopeError, match=message):
+            predictor.write(tmp_path / images, tmp_path / out)
+    predictor.write(tmp_path / "in", tmp_path / "out.csv", skip_bad=True)
+    assert [table(tmp_path / name)[0]["path"] for name in ("out.csv", "out.skipped.csv")] == ["good.png", "bad.jpg"]
+
+
+def test_an_unsure_leaf_gives_a_broader_node(discovered):
+    edges = [("all", "pale"), ("pale", "a"), ("pale", "b"), ("all", "c")]
+    description = load_model(discovered / "run/model.safetensors")[1]
+    answerer = Answerer(description.model_copy(update={"categories": list("abc"), "taxonomy": edges}))
+    scores = 0.1 * torch.tensor([[0.6, 0.3, 0.1], [0.3, 0.4, 0.3], [0.25, 0.3, 0.45]]).log()
+    category, confidence, node = answerer(scores)
+    assert category.tolist() == [0, 1, 2] and confidence.tolist() == pytest.approx([0.6, 0.4, 0.45])
+    assert [answerer.tree.names[number] for number in node] == ["a", "pale", "all"]
+
+
+@pytest.mark.parametrize("kind", ["discover", "tida", "taxogcd"])
+def test_onnx_runtime_gives_the_same_answers_from_the_stated_preprocessing(kind, request, rank, vit_folder, tmp_path):
+    import onnxruntime
+
+    if kind == "tida":
+        run = request.getfixturevalue("one_rank")
+    elif kind == "discover":
+        run = request.getfixturevalue("discovered") / "run"
+    else:
+        settings = {"model.backbone": str(vit_folder), "model.image_size": 32, "train.steps": 1, "train.batch_size": 4}
+        settings |= {"split.taxonomy": None, "split.known_classes": 5, "method.tree_head": "none"}
+        run, digits = tmp_path / "run", request.getfixturevalue("digits")
+        rank(taxoscope.train, "cifar100_hier_taxogcd", digits, run, overrides=settings | {"tracking.enabled": False})
+    session = onnxruntime.InferenceSession(taxoscope.export(run, tmp_path / "model.onnx"))
+    notes = session.get_modelmeta().custom_metadata_map
+    steps, names = json.loads(notes["preprocessing"]), json.loads(notes["class_names"])
+
+    images = [Image.open(picture(tmp_path / f"{tint}.png", 5, (48, 32), tint)) for tint in range(5)]
+    half, resample = 16 * steps["centre_crop"], Image.Resampling[steps["interpolation"].upper()]
+    box = (24 - half, 16 - half, 24 + half, 16 + half)
+    pixels = np.stack([image.resize((steps["size"],) * 2, resample, box) for image in images])
+    (probabilities,) = session.run(None, {"images": pixels.transpose(0, 3, 1, 2).astype(np.float32) / 255})
+    rows = taxoscope.load(run).predict(images)
+    assert [names[best] for best in probabilities.argmax(axis=1)] == [row["category"] for row in rows]
+    assert probabilities.max(axis=1) == pytest.approx([row["confidence"] for row in rows], abs=2e-3)

@@ -1,0 +1,56 @@
+"""What `train` offers that neither paper has."""
+
+import json
+
+import numpy as np
+import pytest
+from helpers import SHORT, checkpoint_tensors, command, photo_folder, picture, train_arguments
+from safetensors.numpy import load_file
+
+import taxoscope
+
+QUIET = {"tracking.enabled": False, "method.sweep_every": 0}
+
+
+@pytest.mark.parametrize("views", [0, 2])
+def test_tida_trains_the_last_block_of_a_pretrained_vit_under_the_gcd_protocol(rank, vit_folder, tmp_path, views):
+    data = taxoscope.pack(photo_folder(tmp_path / "in", classes=5, test=0, size=(32, 32)), tmp_path / "data")
+    settings = SHORT | {"model.backbone": str(vit_folder), "model.image_size": 32, "split.known_classes": 3}
+    settings |= {"train.steps": 7, "train.lr": 0.01, "method.cache_views": views}
+    results = rank(taxoscope.train, "cifar100_gcd_tida", data, tmp_path / "run", overrides=settings)
+    assert (results["protocol"], results["images"]) == ("gcd", 35) and results["all"] >= 80
+    before, after = load_file(vit_folder / "model.safetensors"), load_file(tmp_path / "run/model.safetensors")
+    assert (after["last.block.mlp.fc1.weight"] != before["blocks.5.mlp.fc1.weight"]).any()
+    assert (after["backbone.network.blocks.4.mlp.fc1.weight"] == before["blocks.4.mlp.fc1.weight"]).all()
+
+
+def test_pitfall_4_the_estimated_prior_ends_nearer_the_truth_than_uniform(rank, tmp_path):
+    sizes = np.array([100, 10, 50, 20])
+    for tint, size in enumerate(sizes):
+        for number in range(size + 4 * (tint < 3)):
+            picture(tmp_path / f"in/{tint if number >= size else 'unlabelled'}/{tint}-{number}.png", number, (8, 8), tint)
+    settings = QUIET | {"classes": 4, "method.prior": "estimated", "train.steps": 100, "train.batch_size": 32}
+    rank(taxoscope.train, "digits_tida", taxoscope.pack(tmp_path / "in", tmp_path / "data"), tmp_path / "run", overrides=settings)
+    prior, truth = np.exp(checkpoint_tensors(tmp_path / "run", 100)["state.log_prior"][0, :4]), sizes / sizes.sum()
+    assert np.abs(prior / prior.sum() - truth).sum() < 0.5 * np.abs(0.25 - truth).sum()
+
+
+def test_pitfall_3_train_counts_the_classes_and_resumes_with_that_count(rank, tmp_path):
+    data = taxoscope.pack(photo_folder(tmp_path / "in", classes=6, train=30, size=(8, 8)), tmp_path / "data")
+    settings = QUIET | {"classes": "auto", "split.label_fraction": 0.3, "train.steps": 2}
+    results = rank(taxoscope.train, "digits_tida", data, tmp_path / "run", overrides=settings)
+    assert results["estimate"]["classes"] == json.loads((tmp_path / "run/config.json").read_text())["classes"] == 6
+    (tmp_path / "run/results.json").unlink()
+    assert rank(taxoscope.train, "digits_tida", data, tmp_path / "run", overrides=settings) == results
+    assert "Surveying" not in rank.said
+
+
+def test_a_dry_run_prints_the_split_and_an_estimate_and_stores_nothing(digits, one_rank, rank, tmp_path):
+    done = command(*train_arguments(digits, "run"), "--dry-run", cwd=tmp_path)
+    split = json.loads((one_rank / "run.json").read_text())["split"]
+    assert f"{split['hash']}: {split['labelled']} labelled" in done.stdout and "for 20 steps" in done.stdout
+    settings = {"train.steps": 10**6, "method.sweep_every": 0, "log.evaluate_every": 0}
+    found = rank(taxoscope.train, "digits_tida", digits, tmp_path / "run", overrides=settings, dry_run=True)
+    assert found["hours"] == pytest.approx(found["step_seconds"] * 10**6 / 3600, rel=0.05)
+    stored = sum(tensor.nbytes for tensor in checkpoint_tensors(one_rank, 20).values())
+    assert found["checkpoint_gb"] * 2**30 == pytest.approx(stored, rel=0.01) and not list(tmp_path.iterdir())
