@@ -18,8 +18,8 @@ from taxoscope.methods.discover.network import metric_width
 from .measuring import report
 from .tasks import Task, open_pool, suite
 
-SHAPES = ["even", "tail", "none", "even", "tail", "few", "even", "tail", "many"]
-SEEDS = range(1000, 1324)
+SHAPES = ["even", "tail", "none", "even", "tail", "few", "even", "tail", "many", "small", "tiny"]
+SEEDS = range(1000, 1330)
 
 
 class Case(NamedTuple):
@@ -36,7 +36,7 @@ def case(task: Task) -> Case:
     path = list(Mixtures(rows, labels, task.known).path(start, start, 0))
     counts = torch.tensor([len(mixture.sums) for mixture in path])
     errors = (counts / len(task.classes)).log() / (0.05 if task.known < len(task.classes) else 0.005)
-    return Case(evidence(rows, path, task.known), counts, (-0.5 * errors**2).softmax(dim=0))
+    return Case(evidence(rows, labels, path, task.known), counts, (-0.5 * errors**2).softmax(dim=0))
 
 
 def fit(cases: list[Case]) -> Tensor:

@@ -37,7 +37,9 @@ def whole(photos: str, cache: str) -> dict[str, Any]:
     @torch.no_grad()
     def embed() -> None:
         for start in range(0, len(files), 8):
-            backbone(torch.stack([view(Image.open(file).convert("RGB")) for file in files[start : start + 8]]).to(DEVICE))
+            backbone(
+                torch.stack([view(Image.open(file).convert("RGB")) for file in files[start : start + 8]]).to(DEVICE)
+            )
 
     embedding = seconds(embed)
     Path(cache).mkdir()
@@ -47,7 +49,7 @@ def whole(photos: str, cache: str) -> dict[str, Any]:
 
 
 def growth(shards: str) -> dict[str, Any]:
-    """From folders of photos whose features are cached: 60 of 100 classes known, and a tenth of their photos labelled."""
+    """From folders whose features are cached: 60 of 100 classes known, and a tenth of their photos labelled."""
     pool, times = open_pool(shards, 126, "train"), {}
     for count in (5_000, 50_000):
         rows, truth = np.arange(count), pool.shards.index["label"][:count]

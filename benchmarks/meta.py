@@ -61,8 +61,7 @@ def head(file: str, thinning: str, rows: str) -> dict[str, float]:
     stops[0] = False
 
     def work() -> None:
-        scores = tree_head(features)
-        (tree_head.node_loss(scores, labels) + tree_head.cut_loss(scores, labels, stops)).backward()
+        sum(tree_head.losses(features, labels, stops).values()).backward()
 
     before = used_gb()
     taken = median(race({"head": work}, rounds=5)["head"])

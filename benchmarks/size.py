@@ -1,17 +1,19 @@
 """How `pack`, a pass through the loader and `predict` grow with the number of images.
 
-python -m benchmarks.size all [FEW MANY]
+python -m benchmarks.size
 """
 
+import importlib
 import io
 import json
 import resource
+import subprocess
 import sys
 import tarfile
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -19,18 +21,18 @@ from PIL import Image
 import taxoscope
 
 BATCH, PER_TAR = 1024, 10_000
+SIZES = {"pack": (100_000, 1_000_000), "pass": (100_000, 1_000_000), "predict": (PER_TAR, 100_000)}
 
 
-def _write_tars(folder: Path, count: int) -> None:
+def _write_tar(folder: Path, start: int) -> None:
     """Distinct 8-pixel PNGs of 100 classes. Tars, since a million small files would time the file system."""
-    folder.mkdir()
-    for start in range(0, count, PER_TAR):
-        with tarfile.open(folder / f"{start}.tar", "w", format=tarfile.USTAR_FORMAT) as tar:
-            for number, pixels in enumerate(np.random.default_rng(start).integers(256, size=(PER_TAR, 8, 8)), start):
-                Image.fromarray(pixels.astype(np.uint8)).convert("RGB").save(png := io.BytesIO(), "PNG")
-                for suffix, content in (("png", png.getvalue()), ("cls", str(number % 100).encode())):
-                    (member := tarfile.TarInfo(f"{number}.{suffix}")).size = len(content)
-                    tar.addfile(member, io.BytesIO(content))
+    images = np.random.default_rng(start).integers(256, size=(PER_TAR, 8, 8, 3), dtype=np.uint8)
+    with tarfile.open(folder / f"tars/{start}.tar", "w", format=tarfile.USTAR_FORMAT) as tar:
+        for number, pixels in enumerate(images, start):
+            Image.fromarray(pixels).save(png := io.BytesIO(), "PNG", compress_level=0)
+            for suffix, content in (("png", png.getvalue()), ("cls", str(number % 100).encode())):
+                (member := tarfile.TarInfo(f"{number}.{suffix}")).size = len(content)
+                tar.addfile(member, io.BytesIO(content))
 
 
 def _pass(folder: Path) -> None:
@@ -49,16 +51,49 @@ def _pass(folder: Path) -> None:
         pass
 
 
-def one(work: str, folder: str) -> dict[str, float]:
+def one(work: str, folder: Path) -> dict[str, float]:
     """In a process of its own. Time leaves out imports, and memory is the peak of any one process."""
-    root = Path(folder)
-    if work != "pack":
-        import taxoscope.trainer.inputs  # noqa: F401
+    works = {
+        "pack": lambda: taxoscope.pack(folder / "tars", folder / "shards"),
+        "pass": lambda: _pass(folder),
+        "predict": lambda: taxoscope.predict(folder.parent / "run", folder / "shards", folder / "out.csv"),
+    }
+    importlib.import_module("taxoscope.data.pack" if work == "pack" else "taxoscope.trainer.inputs")
     began = time.perf_counter()
-    {
-        "pack": lambda: pack(root / "tars", root / "shards"),
-        "pass": lambda: _pass(root),
-        "predict": lambda: predict(root.parent / "run", root / "shards", root / "out.csv"),
-    }[work]()
+    works[work]()
     peak = max(resource.getrusage(who).ru_maxrss for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
     return {"seconds": time.perf_counter() - began, "bytes": 1024 * peak}
+
+
+def _measured(work: str, folder: Path) -> dict[str, float]:
+    """A child's peak memory starts from its parent's, which is why this process never imports torch."""
+    command = [sys.executable, "-m", "benchmarks.size", work, str(folder)]
+    return dict(json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout))
+
+
+def growth() -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        root = Path(scratch)
+        for count in sorted({count for counts in SIZES.values() for count in counts}):
+            (root / f"{count}/tars").mkdir(parents=True)
+        with ProcessPoolExecutor() as pool:
+            tars = [(folder, start) for folder in root.iterdir() for start in range(0, int(folder.name), PER_TAR)]
+            list(pool.map(_write_tar, *zip(*tars, strict=True)))
+        small = taxoscope.pack(root / f"{PER_TAR}/tars", root / f"{PER_TAR}/shards")
+        taxoscope.train("digits_tida", small, root / "run", overrides={"train.steps": 1, "tracking.enabled": False})
+        for work, (few, many) in SIZES.items():
+            first, second = (_measured(work, root / str(count)) for count in (few, many))
+            each = [1e6 * first["seconds"] / few, 1e6 * second["seconds"] / many]
+            figures = {
+                "microseconds_an_image": [round(value) for value in each],
+                "time_ratio": round(each[1] / each[0], 2),
+                "bytes_an_image": round((second["bytes"] - first["bytes"]) / (many - few)),
+            }
+            print(json.dumps({"work": work, "images": [few, many], **figures}), flush=True)
+
+
+if __name__ == "__main__":
+    if sys.argv[1:]:
+        print(json.dumps(one(sys.argv[1], Path(sys.argv[2]))))
+    else:
+        growth()

@@ -57,18 +57,22 @@ def open_pool(data: str, side: int, split: str, most: int | None = None) -> Pool
 
 
 def draw(pool: Pool, source: str, shape: str, seed: int) -> Task:
-    """`source` is `related` for whole CIFAR superclasses. `shape` is even, tail, none (novel), few or many."""
+    """`source` is `related` for whole CIFAR superclasses.
+
+    `shape` is even or tail; none, few or many, of novel classes; or small or tiny, with under ten classes.
+    """
     random, names = np.random.default_rng(seed), pool.shards.manifest.classes
-    count = int(random.integers(10, min(40, len(names)) + 1))
+    count = int(random.integers(*{"small": (5, 10), "tiny": (3, 8)}.get(shape, (10, min(40, len(names)) + 1))))
     chosen = random.permutation(names)[:count].tolist()
     if source == "related":
-        groups = random.permutation(sorted({PARENTS[name] for name in names}))[: count // 5]
+        groups = random.permutation(sorted({PARENTS[name] for name in names}))[: max(1, count // 5)]
         chosen = random.permutation([name for name in names if PARENTS[name] in groups]).tolist()
     count = len(chosen)
     known = {"none": count, "few": count - random.integers(1, 4), "many": round(0.3 * count)}.get(
         shape, round(0.6 * count)
     )
     largest = 60 if source == "caltech" else int(random.choice([40, 60, 100] if shape != "tail" else [80, 100]))
+    largest = 24 if shape == "tiny" else largest
     sizes = largest * (8.0 if shape == "tail" else 1.0) ** -(random.permutation(count) / (count - 1))
     given, of_pool = int(random.integers(8, 16)), pool.shards.index["label"][pool.ids]
     rows, truth, labels = [], [], []

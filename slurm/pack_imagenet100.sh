@@ -1,7 +1,7 @@
 #!/bin/bash
 # Packs the 100 ImageNet classes that TIDA, TRSSL and ORCA use. From the repository's root:
 #   sbatch slurm/pack_imagenet100.sh IMAGENET [OUT]
-# IMAGENET holds train/WNID/ and val/WNID/. It also runs under plain bash.
+# docs/papers.md lists the layouts of IMAGENET. It also runs under plain bash.
 #SBATCH --job-name=pack_imagenet100 --nodes=1 --ntasks=1 --cpus-per-task=16 --time=2:00:00
 
 source slurm/job.bash || { echo "Submit this from the repository's root." >&2; exit 2; }

@@ -10,7 +10,7 @@ from torch import Tensor
 from ...kernels.neighbours import nearest
 from ...methods.discover.network import metric_width
 from .metric import Metric, sums_by
-from .mixture import Mixture, Mixtures
+from .mixture import Mixture, Mixtures, looseness
 
 # Of the terms in `evidence`, so that a score is a log-probability. `python -m benchmarks.counting` fits them.
 WEIGHTS = {
@@ -37,9 +37,9 @@ class Count(NamedTuple):
     estimate: dict[str, Any]
 
 
-def evidence(rows: Tensor, path: list[Mixture], known: int) -> Tensor:
+def evidence(rows: Tensor, labels: Tensor, path: list[Mixture], known: int) -> Tensor:
     """(mixtures, terms), in the order of `WEIGHTS`."""
-    neighbours = nearest(rows, NEIGHBOURS)
+    neighbours, floor = nearest(rows, NEIGHBOURS), 0.02 * looseness(rows, labels)
     # The size of a typical category: between the known classes' own, and the whole set's if half were known.
     own = path[len(path) // 2].choices.bincount(minlength=known)[:known].float().mean()
     typical = math.sqrt(own * len(rows) / (1.7 * known))
@@ -57,7 +57,7 @@ def evidence(rows: Tensor, path: list[Mixture], known: int) -> Tensor:
             "log_new": math.log(count - known + 1),
             "size_fit": torch.distributions.StudentT(4, logs.mean(), spread).log_prob(logs).sum(),
             "purity": ((1 - crossing) / sizes[choices]).sum(),
-            "separation": ((1.001 - closest) / (1.02 - lengths / sizes)).log().sum(),
+            "separation": ((1 + floor / 20 - closest) / (1 + floor - lengths / sizes)).log().sum(),
             "cohesion": 10 * lengths.sum() / typical,
             "log_size": count * math.log(min(max(typical, 15), 120) / 50),
             "crossing": crossing.sum() / typical,
@@ -87,7 +87,7 @@ def _search(rows: Tensor, labels: Tensor, known: int, seed: int) -> tuple[list[M
         start = search_start(known, int((labels[kept] < 0).sum()), expected)
         path = list(Mixtures(rows[kept], labels[kept], known).path(start, start, seed))
         weights = torch.tensor(list(WEIGHTS.values()), dtype=torch.float64)
-        probabilities = (evidence(rows[kept], path, known) @ weights).softmax(dim=0)
+        probabilities = (evidence(rows[kept], labels[kept], path, known) @ weights).softmax(dim=0)
         found = len(path[int(probabilities.argmax())].sums)
         exhausted = kept.all() and start == search_start(known, int((labels < 0).sum()), found)
         if found <= 1.25 * expected or exhausted:

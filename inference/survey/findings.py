@@ -19,7 +19,7 @@ from ...storage import replacing
 from ..naming import inherited_names, novel_names
 from .calibration import fit_sharpness, held_out_cosines
 from .counting import Count
-from .mixture import TEMPERATURE
+from .mixture import TEMPERATURE, looseness
 from .placement import level_centroids, place
 
 NEIGHBOURS, NEIGHBOURS_SHARE = 10, 0.5  # whose probabilities are mixed into an image's own
@@ -85,8 +85,8 @@ def survey(
     sizes = count.mixture.sizes[order] + labels[labelled].bincount(minlength=classes)
     log_prior = (sizes / sizes.sum()).log()
 
-    cosines = held_out_cosines(metric, labels, choices, classes)
-    sharpness = fit_sharpness(cosines, log_prior, labels[labelled], usual=1 / TEMPERATURE)
+    cosines, usual = held_out_cosines(metric, labels, choices, classes), 1 / TEMPERATURE / looseness(count.rows, labels)
+    sharpness = fit_sharpness(cosines, log_prior, labels[labelled], usual=usual)
     certainty, likeliest = (sharpness * cosines + log_prior).softmax(dim=1).max(dim=1)
     doubted = (likeliest != labels[labelled]) & (certainty > DOUBT) & (sizes[labels[labelled]] > FEWEST_TO_DOUBT + 1)
     doubts = np.stack([ids[labelled.numpy()], likeliest.numpy(), certainty.double().numpy()], axis=1)[doubted.numpy()]

@@ -11,6 +11,7 @@ from ...kernels.kmeans import seed_centres
 from .metric import sums_by
 
 TEMPERATURE = 0.04
+USUAL_SPREAD = 0.1  # of photos about their class's centre, in cosine distance, at the least
 _CHUNK = 8192
 _MERGES = 50  # one merge a step for every so many categories
 
@@ -23,9 +24,19 @@ class Mixture(NamedTuple):
     choices: Tensor  # each image's most probable category
 
 
+def looseness(rows: Tensor, labels: Tensor) -> float:
+    """1 for ordinary photos, and less where the labelled classes are tighter, as from a fixed camera."""
+    rows, labels = rows[labels >= 0], labels[labels >= 0]
+    sizes = labels.bincount()
+    others = F.normalize(sums_by(labels, rows, len(sizes))[labels] - rows)
+    distances = (1 - (rows * others).sum(dim=1))[sizes[labels] > 1]
+    return float((distances.quantile(0.75) / USUAL_SPREAD).clamp(0.05, 1)) if len(distances) else 1.0
+
+
 class Mixtures:
     def __init__(self, rows: Tensor, labels: Tensor, known: int) -> None:
         self._free, self._labels, self._known = rows[labels < 0], labels, known
+        self._temperature = TEMPERATURE * looseness(rows, labels)
         self._pinned = sums_by(labels[labels >= 0], rows[labels >= 0], known)
 
     def _refine(self, sums: Tensor, sizes: Tensor | None, rounds: int) -> Mixture:
@@ -33,7 +44,7 @@ class Mixtures:
         choices, uniform = self._labels.clone(), sizes is None
         sizes = torch.ones(len(sums)) if sizes is None else sizes
         for _ in range(rounds):
-            centres, bias = F.normalize(sums) / TEMPERATURE, sizes.log() * (not uniform)
+            centres, bias = F.normalize(sums) / self._temperature, sizes.log() * (not uniform)
             sums, sizes = F.pad(self._pinned, (0, 0, 0, len(sums) - self._known)), torch.full_like(sizes, 0.5)
             chosen = []
             for rows in self._free.split(_CHUNK):

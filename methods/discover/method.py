@@ -14,6 +14,7 @@ from ..settings import DiscoverSettings
 from .network import DiscoverNetwork
 
 BLOCK_RATE = 0.01
+USUAL_SHARPNESS = 30  # the loss curves with the square of this, so a sharper head takes smaller steps
 
 
 class Discover(Method):
@@ -41,7 +42,8 @@ class Discover(Method):
         self._shares = np.array([len(pools.labelled), len(pools.unlabelled)]) / len(context.guide.ids)
 
     def rate_share(self, parameter: str) -> float:
-        return BLOCK_RATE if parameter.startswith("final.last.") else 1.0
+        share = min(1.0, (USUAL_SHARPNESS / float(self.final.sharpness)) ** 2)
+        return share * (BLOCK_RATE if parameter.startswith("final.last.") else 1.0)
 
     def forward(self, batch: Batch) -> Outcome:
         network, ranks, (labelled, unlabelled) = self.final, self.context.ranks, batch.rows.values()

@@ -66,10 +66,8 @@ class Gcd(Method):
         found["supcon"] = losses.contrast(projections[:, :count], labels, settings.supcon_temperature)
         found["label"] = losses.classification(cosines[:, :count], labels)
         if head := network.tree_head:
-            scores, both = head(features[:, :count].flatten(0, 1)), labels.repeat(2)
-            found["node"] = head.node_loss(scores, both)
-            if "cut" in self._weights:
-                found["cut"] = head.cut_loss(scores, both, upload(self.stops(batch.step, 2 * count), labels.device))
+            stops = upload(self.stops(batch.step, 2 * count), labels.device) if "cut" in self._weights else None
+            found |= head.losses(features[:, :count].flatten(0, 1), labels.repeat(2), stops)
         terms = torch.stack([weight * found[name] for name, weight in self._weights.items()])
         return Outcome(terms, features[0].detach(), cosines[0].argmax(dim=1))
 

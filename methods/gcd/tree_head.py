@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from ..tree import Tree
 
 SCALE = 10  # of the unit feature that the head reads, whatever length the backbone's features have
+_CELLS = {"cpu": 2**22, "cuda": 2**27}  # nodes times rows of one chunk: larger tensors cost a CPU more for each cell
 
 
 class TreeHead(nn.Module):
@@ -45,3 +46,12 @@ class TreeHead(nn.Module):
         inherited, paths = tree.down(scores), tree.paths[tree.known[labels]].T
         target = paths.gather(0, cut.gather(0, paths).to(torch.int8).argmax(dim=0, keepdim=True))
         return (inherited.masked_fill(~cut, -torch.inf).logsumexp(dim=0) - inherited.gather(0, target)[0]).mean()
+
+    def losses(self, features: Tensor, labels: Tensor, stops: Tensor | None) -> dict[str, Tensor]:
+        """The `node` loss and, given `stops`, the `cut` loss, a chunk of rows at a time."""
+        size, parts = max(1, _CELLS[features.device.type] // len(self.weight)), []
+        for rows in (slice(start, start + size) for start in range(0, len(labels), size)):
+            scores, own = self(features[rows]), labels[rows]
+            cut = [] if stops is None else [self.cut_loss(scores, own, stops[:, rows].contiguous())]
+            parts.append(torch.stack([self.node_loss(scores, own), *cut]) * (len(own) / len(labels)))
+        return dict(zip(("node", "cut"), torch.stack(parts).sum(dim=0), strict=False))

@@ -15,7 +15,9 @@ from taxoscope.inference.stored import load_model
 
 def test_predict_repeats_discover_from_a_folder_or_shards(discovered, tmp_path):
     command("predict", discovered / "run", discovered / "photos", "--out", tmp_path / "folder.csv")
-    taxoscope.predict(discovered / "run", taxoscope.pack(discovered / "photos", tmp_path / "s"), tmp_path / "shards.csv")
+    taxoscope.predict(
+        discovered / "run", taxoscope.pack(discovered / "photos", tmp_path / "s"), tmp_path / "shards.csv"
+    )
     issued, *found = (
         {row["path"]: (row["category"], row["parent"], row["novel"]) for row in table(file)}
         for file in (discovered / "run/assignments.csv", tmp_path / "folder.csv", tmp_path / "shards.csv")

@@ -24,7 +24,9 @@ def opened(report, width):
         page = browser.new_page(viewport={"width": width, "height": 800}, offline=True)
         for event in ("console", "pageerror", "dialog"):
             page.on(event, lambda problem: trouble.append(problem))
-        page.on("request", lambda request: request.url.startswith(("data:", report.as_uri())) or trouble.append(request))
+        page.on(
+            "request", lambda request: request.url.startswith(("data:", report.as_uri())) or trouble.append(request)
+        )
         page.goto(report.as_uri())
         yield page
         assert page.evaluate("document.documentElement.scrollWidth") <= width

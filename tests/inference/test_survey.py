@@ -18,7 +18,9 @@ from taxoscope.kernels import neighbours
 def blobs(sizes, known, seed, noise=1.0):
     random = torch.Generator().manual_seed(seed)
     truth = torch.arange(len(sizes)).repeat_interleave(torch.tensor(sizes))
-    features = torch.randn(len(sizes), 64, generator=random)[truth] + noise * torch.randn(len(truth), 64, generator=random)
+    features = torch.randn(len(sizes), 64, generator=random)[truth] + noise * torch.randn(
+        len(truth), 64, generator=random
+    )
     shown = (truth < known) & (torch.arange(len(truth)) - torch.searchsorted(truth, truth) < 8)
     return F.normalize(features), torch.where(shown, truth, -1), truth
 

@@ -9,6 +9,7 @@ from helpers import ancestry, random_tree
 
 from taxoscope.data.taxonomy import Taxonomy
 from taxoscope.inference.hierarchy import Hierarchy
+from taxoscope.methods.gcd import tree_head
 from taxoscope.methods.gcd.tree_head import TreeHead
 from taxoscope.methods.tree import Tree
 
@@ -59,6 +60,16 @@ def test_the_node_conditional_loss_and_probabilities(case):
     case.assert_same(head.node_loss(case.scores, case.labels), sum(losses) / ROWS)
     expected = [math.exp(sum(choice.item() for choice in case.choices(node, 0))) for node in case.names]
     assert head.probabilities(case.scores)[:, 0].tolist() == pytest.approx(expected)
+
+
+def test_chunks_of_rows_give_the_whole_batchs_losses(case, monkeypatch):
+    monkeypatch.setitem(tree_head._CELLS, "cpu", 4 * len(case.names))
+    head, features, stops = TreeHead(case.tree, 4, conditional=True), torch.randn(ROWS, 4), case.scores > 2
+    stops[0] = False
+    torch.nn.init.normal_(head.weight)
+    scores = head(features)
+    whole = {"node": head.node_loss(scores, case.labels), "cut": head.cut_loss(scores, case.labels, stops)}
+    torch.testing.assert_close(head.losses(features, case.labels, stops), whole)
 
 
 def test_stochastic_tree_sampling(case):

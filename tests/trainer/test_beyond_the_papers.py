@@ -28,9 +28,17 @@ def test_pitfall_4_the_estimated_prior_ends_nearer_the_truth_than_uniform(rank, 
     sizes = np.array([100, 10, 50, 20])
     for tint, size in enumerate(sizes):
         for number in range(size + 4 * (tint < 3)):
-            picture(tmp_path / f"in/{tint if number >= size else 'unlabelled'}/{tint}-{number}.png", number, (8, 8), tint)
+            picture(
+                tmp_path / f"in/{tint if number >= size else 'unlabelled'}/{tint}-{number}.png", number, (8, 8), tint
+            )
     settings = QUIET | {"classes": 4, "method.prior": "estimated", "train.steps": 100, "train.batch_size": 32}
-    rank(taxoscope.train, "digits_tida", taxoscope.pack(tmp_path / "in", tmp_path / "data"), tmp_path / "run", overrides=settings)
+    rank(
+        taxoscope.train,
+        "digits_tida",
+        taxoscope.pack(tmp_path / "in", tmp_path / "data"),
+        tmp_path / "run",
+        overrides=settings,
+    )
     prior, truth = np.exp(checkpoint_tensors(tmp_path / "run", 100)["state.log_prior"][0, :4]), sizes / sizes.sum()
     assert np.abs(prior / prior.sum() - truth).sum() < 0.5 * np.abs(0.25 - truth).sum()
 

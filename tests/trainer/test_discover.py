@@ -40,7 +40,9 @@ def test_pitfall_10_a_folder_needs_no_setting_on_any_number_of_ranks(discover, v
     assert "5 categories: 3 known and 2 new." in done.stdout and contents(tmp_path / "photos") == before
     rows = discover(settings=settings)
     assert sorted(categories(rows, tints)) == [["crane"], ["egret"], ["heron"], ["novel-001"], ["novel-002"]]
-    assert [row["category"] for row in table(tmp_path / "two/assignments.csv")] == [r["category"] for r in rows.values()]
+    assert [row["category"] for row in table(tmp_path / "two/assignments.csv")] == [
+        r["category"] for r in rows.values()
+    ]
     assert losses(tmp_path / "two") == pytest.approx(losses(tmp_path / "run"), rel=0.01, abs=1e-4)
 
     edges = Taxonomy.read(tmp_path / "run/taxonomy.csv").edges
@@ -120,10 +122,14 @@ def test_a_given_tree_gains_the_new_categories_and_can_be_passed_back(discover, 
     rows = discover(taxonomy=tmp_path / "tree.csv")
     tree = Taxonomy.read(tmp_path / "run/taxonomy.csv")
     assert sorted(tree.leaves) == ["crane", "egret", "heron", "novel-001", "novel-002"]
-    assert {*Taxonomy.read(tmp_path / "tree.csv").edges} < {*tree.edges} == {
-        ("birds", "pale"),
-        *((row["parent"], row["category"]) for row in rows.values()),
-    }
+    assert (
+        {*Taxonomy.read(tmp_path / "tree.csv").edges}
+        < {*tree.edges}
+        == {
+            ("birds", "pale"),
+            *((row["parent"], row["category"]) for row in rows.values()),
+        }
+    )
     assert discover(taxonomy=tmp_path / "run/taxonomy.csv") == rows
 
 
@@ -137,11 +143,9 @@ def test_fine_tuning_moves_the_last_block(discover, tmp_path, vit_folder):
     assert (after["backbone.network.blocks.4.mlp.fc1.weight"] == before["blocks.4.mlp.fc1.weight"]).all()
 
 
-@pytest.mark.parametrize(
-    "sizes", [{"known": ["a"], "novel": 0}, {"known": ["a"]}, {"known": ["a"], "novel": 0, "labelled": 1, "unlabelled": 1}]
-)
+@pytest.mark.parametrize("sizes", [{"novel": 0}, {"novel": 2}, {"novel": 1, "labelled": 1, "unlabelled": 1}])
 def test_one_class_and_fewer_photos_than_a_batch(discover, tmp_path, sizes):
-    tints = unsorted_photos(tmp_path / "photos", **sizes)
+    tints = unsorted_photos(tmp_path / "photos", ["a"], **sizes)
     found = categories(discover(), tints)
     assert found[0] == ["a"] and len({name for names in found for name in names}) == len(found)
 

@@ -1,0 +1,60 @@
+"""Stores small files in today's formats: `python tests/released/store.py tests/released/format-N.tar.xz`.
+
+Run it when a format's number rises, and never replace an archive that a release has shipped.
+"""
+
+import shutil
+import sys
+import tarfile
+import tempfile
+from contextlib import chdir
+from pathlib import Path
+
+import timm
+import torch
+from safetensors import safe_open
+from safetensors.torch import load_file, save_file
+
+import taxoscope
+
+sys.path.append(str(Path(__file__).parents[1]))
+from helpers import photo_folder, unsorted_photos
+
+SHORT = {"train.steps": 4, "train.batch_size": 8, "checkpoint.every": 2, "log.every": 1, "tracking.enabled": False}
+VIT = SHORT | {"model.backbone": "./vit", "model.image_size": 32}
+
+
+def without_projector(run):
+    """Its 17 MB would not suit a repository. Zeros compress, and prediction does not read them."""
+    shutil.rmtree(run / "checkpoints")
+    with safe_open(file := run / "model.safetensors", "pt") as stored:
+        header = stored.metadata()
+    tensors = {name: torch.zeros_like(t) if "projector" in name else t for name, t in load_file(file).items()}
+    save_file(tensors, file, header)
+
+
+def make_everything():
+    torch.manual_seed(0)
+    sizes = {"embed_dim": 16, "depth": 2, "num_heads": 2, "img_size": 32, "patch_size": 16}
+    timm.models.save_for_hf(
+        timm.create_model("test_vit", num_classes=0, **sizes), "vit", model_args=sizes, safe_serialization=True
+    )
+    Path("tree.csv").write_text("parent,child\nx,class00\ny,class01\nx,class02\ny,class03\n")
+    photo_folder(Path("labelled"), train=6, test=2)
+    for run, recipe, settings in (
+        ("tida", "cifar100_tida", SHORT | {"model.backbone": "resnet10t", "model.widths": [4] * 4}),
+        ("taxogcd", "cifar100_hier_taxogcd", VIT | {"split.known_classes": 2}),
+    ):
+        data = taxoscope.pack("labelled", f"{run}/.shards", taxonomy="tree.csv")
+        taxoscope.train(recipe, data, run, overrides=settings)
+    without_projector(Path("taxogcd"))
+    unsorted_photos(Path("photos"), known=("heron", "egret"), novel=1, labelled=3, unlabelled=7)
+    taxoscope.discover("photos", "discover", overrides=VIT)
+    for run in ("tida", "taxogcd", "discover"):
+        taxoscope.predict(run, "photos", f"{run}.csv")
+
+
+if __name__ == "__main__":
+    with tarfile.open(sys.argv[1], "x:xz") as tar, tempfile.TemporaryDirectory() as scratch, chdir(scratch):
+        make_everything()
+        tar.add(".")

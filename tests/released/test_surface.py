@@ -1,0 +1,47 @@
+"""Every public name is a line of `surface.txt`. Lines are added there, and never removed."""
+
+import inspect
+from pathlib import Path
+
+import typer
+
+import taxoscope
+from taxoscope.inference.answers import Assignment
+from taxoscope.inference.predictor import Predictor
+from taxoscope.launcher.cli import app
+from taxoscope.trainer import recipes
+
+
+def parameters(name, function):
+    """What a caller relies on: each name, its position if it has one, and that it may be left out."""
+    for place, (key, parameter) in enumerate(inspect.signature(function).parameters.items()):
+        position = "" if parameter.kind is parameter.KEYWORD_ONLY else f" at {place}"
+        yield f"argument {name} {key}{position}" + ("" if parameter.default is parameter.empty else " optional")
+
+
+def surface():
+    for name, command in typer.main.get_command(app).commands.items():
+        yield f"command {name}"
+        for place, parameter in enumerate(command.params):
+            word = parameter.opts[0] if parameter.param_type_name == "option" else f"word {place}"
+            yield f"flag {name} {word}" + " optional" * (not parameter.required)
+    for name in taxoscope.__all__:
+        yield f"name {name}"
+        if inspect.isfunction(function := getattr(taxoscope, name)):
+            yield from parameters(name, function)
+    for name, method in vars(Predictor).items():
+        if not name.startswith("_"):
+            yield from parameters(f"predictor.{name}", method)
+    yield from (f"column {name}" for name in Assignment.__annotations__)
+    for name in recipes.names():
+        yield f"recipe {name}"
+        config = recipes.load(name)
+        for key in config.flat():
+            if not key.startswith(("departures", "published")):
+                yield f"key {key}" + f" of {config.method.name}" * key.startswith("method.")
+
+
+def test_nothing_public_is_removed_or_added_unnoticed():
+    released, now = set(Path(__file__).with_name("surface.txt").read_text().splitlines()), set(surface())
+    assert sorted(released - now) == [], "programs rely on these"
+    assert sorted(now - released) == [], "add these to surface.txt, if they are to be supported for good"
