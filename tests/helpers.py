@@ -90,9 +90,9 @@ def assert_same_bits(first, second):
     assert [name for name in first if first[name].tobytes() != second[name].tobytes()] == []
 
 
-def picture(path, seed, size=(12, 12), tint=0):
+def picture(path, seed, size=(12, 12), tint=0, colour=None):
     """Noise over a colour that `tint` picks, so that classes can be learned and no two images are alike."""
-    colour = np.random.default_rng(tint).integers(0, 200, 3)
+    colour = np.random.default_rng(tint).integers(0, 200, 3) if colour is None else colour
     pixels = colour + np.random.default_rng([seed, tint]).integers(0, 56, (size[1], size[0], 3))
     path.parent.mkdir(parents=True, exist_ok=True)
     Image.fromarray(pixels.astype(np.uint8)).save(path)
@@ -130,6 +130,11 @@ def in_rank(function, arguments, options):
         return function(*arguments, **options), said.getvalue()
 
 
+def photo(path, seed, tint, size=(32, 32)):
+    """In one of eight colours that are far apart."""
+    return picture(path, seed, size, tint, colour=[200 * (tint + 1 >> bit & 1) for bit in range(3)])
+
+
 def unsorted_photos(root, known=("heron", "egret", "crane"), novel=2, labelled=6, unlabelled=14):
     """Returns the tint, and so the true class, of each path."""
     tints = {}
@@ -137,7 +142,7 @@ def unsorted_photos(root, known=("heron", "egret", "crane"), novel=2, labelled=6
         for number in range(labelled + unlabelled):
             folder = known[tint] if tint < len(known) and number < labelled else "unlabelled"
             tints[path := f"{folder}/{tint}-{number}.png"] = tint
-            picture(root / path, number, (32, 32), tint)
+            photo(root / path, number, tint)
     return tints
 
 

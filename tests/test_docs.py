@@ -61,7 +61,8 @@ def test_a_pages_commands_run_in_order(page, commands, rank, vit_folder, tmp_pat
 def test_links_scripts_and_keys_exist(page):
     text = page.read_text()
     for file, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", text):
-        assert (target := page.parent / file if file else page).exists(), file
+        target = page.parent / file if file else page
+        assert target.exists(), file
         if anchor:
             titles = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles]

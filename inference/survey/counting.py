@@ -14,15 +14,15 @@ from .mixture import Mixture, Mixtures, looseness
 
 # Of the terms in `evidence`, so that a score is a log-probability. `python -m benchmarks.counting` fits them.
 WEIGHTS = {
-    "categories": -1.53,
-    "none_new": 4.0,
-    "log_new": 2.48,
-    "size_fit": 0.13,
-    "purity": 1.37,
-    "separation": 0.65,
-    "cohesion": 0.12,
-    "log_size": 0.44,
-    "crossing": 0.0,
+    "categories": -2.01,
+    "none_new": 0.92,
+    "log_new": -2.03,
+    "size_fit": 0.06,
+    "purity": 1.07,
+    "cohesion": 1.14,
+    "log_size": 0.26,
+    "crossing": 0.59,
+    "tightness": 0.53,
 }
 PER_CATEGORY = 80  # the most images that a count looks at, which is as many as the weights were fitted for
 FEWEST = 6  # unlabelled images for each new category, at the start of a search
@@ -46,9 +46,8 @@ def evidence(rows: Tensor, labels: Tensor, path: list[Mixture], known: int) -> T
     table = []
     for mixture in path:
         count, choices = len(mixture.sums), mixture.choices
-        sizes, sums = choices.bincount(minlength=count).clamp_min(1).float(), sums_by(choices, rows, count)
-        lengths, centres, logs = sums.norm(dim=1), F.normalize(sums), sizes.log()
-        closest = (centres @ centres.T).fill_diagonal_(0).amax(dim=1)
+        sizes = choices.bincount(minlength=count).clamp_min(1).float()
+        lengths, logs = sums_by(choices, rows, count).norm(dim=1), sizes.log()
         spread = math.hypot(logs.std(correction=0), 0.1)
         crossing = (choices[neighbours] != choices[:, None]).float().mean(dim=1)
         terms = {
@@ -57,10 +56,10 @@ def evidence(rows: Tensor, labels: Tensor, path: list[Mixture], known: int) -> T
             "log_new": math.log(count - known + 1),
             "size_fit": torch.distributions.StudentT(4, logs.mean(), spread).log_prob(logs).sum(),
             "purity": ((1 - crossing) / sizes[choices]).sum(),
-            "separation": ((1 + floor / 20 - closest) / (1 + floor - lengths / sizes)).log().sum(),
             "cohesion": 10 * lengths.sum() / typical,
             "log_size": count * math.log(min(max(typical, 15), 120) / 50),
             "crossing": crossing.sum() / typical,
+            "tightness": -(sizes * (1 + floor - lengths / sizes).log()).sum() / typical,
         }
         table.append([float(terms[name]) for name in WEIGHTS])
     return torch.tensor(table, dtype=torch.float64)

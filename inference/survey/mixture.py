@@ -11,7 +11,7 @@ from ...kernels.kmeans import seed_centres
 from .metric import sums_by
 
 TEMPERATURE = 0.04
-USUAL_SPREAD = 0.1  # of photos about their class's centre, in cosine distance, at the least
+USUAL_SPREAD = 0.1  # the cosine distance of a class's images from its centre that the temperature suits
 _CHUNK = 8192
 _MERGES = 50  # one merge a step for every so many categories
 
@@ -25,7 +25,7 @@ class Mixture(NamedTuple):
 
 
 def looseness(rows: Tensor, labels: Tensor) -> float:
-    """1 for ordinary photos, and less where the labelled classes are tighter, as from a fixed camera."""
+    """1, or less where the labelled classes are tighter than `USUAL_SPREAD`."""
     rows, labels = rows[labels >= 0], labels[labels >= 0]
     sizes = labels.bincount()
     others = F.normalize(sums_by(labels, rows, len(sizes))[labels] - rows)

@@ -4,7 +4,7 @@ import shutil
 import numpy as np
 import pytest
 import torch
-from helpers import command, picture, table
+from helpers import command, photo, picture, table
 from PIL import Image
 
 import taxoscope
@@ -28,7 +28,7 @@ def test_predict_repeats_discover_from_a_folder_or_shards(discovered, tmp_path):
 
 @pytest.mark.parametrize("adapt", [False, True])
 def test_the_model_file_alone_answers_for_new_files_and_pil_images(discovered, names, tmp_path, adapt):
-    files = [picture(tmp_path / f"{tint}.png", 77, (32, 32), tint) for tint in range(4)]
+    files = [photo(tmp_path / f"{tint}.png", 77, tint) for tint in range(4)]
     predictor = taxoscope.load(shutil.copy(discovered / "run/model.safetensors", tmp_path))
     rows = predictor.predict([*files[:2], *map(Image.open, files[2:])], adapt=adapt)
     assert [row["category"] for row in rows[:3]] == names and [row["novel"] for row in rows] == [False] * 3 + [True]

@@ -5,7 +5,7 @@ import json
 import shutil
 
 import pytest
-from helpers import command, losses, picture, small_discovery, table, unsorted_photos
+from helpers import command, losses, photo, small_discovery, table, unsorted_photos
 
 import taxoscope
 from taxoscope import TaxoscopeError
@@ -81,7 +81,7 @@ def test_pitfall_9_hidden_labels_and_file_names_change_nothing(discover, tmp_pat
 
 def test_a_wrong_label_is_kept_and_pointed_out_and_nothing_is_invented(discover, tmp_path):
     unsorted_photos(tmp_path / "photos", novel=0)
-    picture(tmp_path / "photos/heron/misfiled.png", 99, (32, 32), tint=1)
+    photo(tmp_path / "photos/heron/misfiled.png", 99, tint=1)
     rows = discover()
     assert rows["heron/misfiled.png"]["category"] == "heron" and {row["novel"] for row in rows.values()} == {"false"}
     doubts = table(tmp_path / "run/doubtful_labels.csv")
@@ -110,7 +110,7 @@ def test_rounds_keep_ids_edits_features_and_earlier_results(discover, rank, tmp_
     (tmp_path / "photos/unlabelled/4-0.png").rename(tmp_path / "photos/ibis/4-0.png")
     tints["ibis/4-0.png"] = tints.pop("unlabelled/4-0.png")
     for number in range(20):
-        picture(tmp_path / f"photos/{number}.png", number + 500, (32, 32), tint=6)
+        photo(tmp_path / f"photos/{number}.png", number, tint=6)
         tints[f"{number}.png"] = 6
     assert categories(discover(), tints) == [*names[:4], ["ibis"], names[5], ["novel-004"]]
     assert "Embedding 20 images" in rank.said and len(taxoscope.load(run / "rounds/2").categories) == 6
