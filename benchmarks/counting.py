@@ -37,7 +37,7 @@ def blobs(seed: int) -> tuple[Tensor, Tensor, int]:
     known = min(classes, max(1, round(classes * random.uniform(0.3, 1.15))))
     centres = random.normal(size=(classes, width))
     noise = min(pdist(centres)) * random.uniform(0.02, 0.15)
-    sizes = random.integers(15, 60) * random.choice([1, 3.0]) ** random.uniform(size=classes)
+    sizes = random.integers(15, 40) * random.choice([1, 3.0, 8.0]) ** random.uniform(size=classes)
     truth = np.repeat(np.arange(classes), sizes.astype(int))
     shown = (truth < known) & (np.arange(len(truth)) - truth.searchsorted(truth) < random.integers(3, 12))
     points = np.pad(

@@ -92,7 +92,8 @@ def summarise(outcomes: list[dict[str, Any]]) -> dict[str, Any]:
 
 def main(caltech: str, cifar: str, first: str = "0", *overrides: str) -> None:
     """Seeds from 1,000 are the tuning tasks, which draw on CIFAR's training images instead of its test images."""
-    os.environ.update(RANK="0", LOCAL_RANK="0", WORLD_SIZE="1")  # this process is the rank, so torch loads once
+    # This process is the rank, so that torch loads once.
+    os.environ.update(RANK="0", LOCAL_RANK="0", WORLD_SIZE="1", MASTER_ADDR="127.0.0.1", MASTER_PORT="0")
     pools = open_pool(caltech, 224, "train"), open_pool(cifar, 126, "test" if int(first) < 1000 else "train", 15_000)
     outcomes = []
     for task in suite(*pools, SHAPES, range(int(first), int(first) + TASKS)):

@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..console import say
+from ..console import say, warn
 from ..data.augment.views import Views
 from ..data.loader import Loader
 from ..data.manifest import Ids
@@ -81,6 +81,8 @@ def surveyed(job: Job, group: Group, told_to_stop: Callable[[], bool]) -> Job:
         def conduct() -> dict[str, Any]:
             began, features, labels = time.monotonic(), _features(loader, ids), torch.from_numpy(pools.labels[ids])
             say(f"Surveying {len(ids):,} images.")
+            if len(pools.known) == 1 and not told:
+                warn("one labelled class cannot show how far apart classes are, so the count is rough. Label another.")
             count = count_categories(features, labels, len(pools.known), told, config.seed)
             if discovering:
                 earlier = [Findings.load(past.survey_file) for past in run.earlier() if past.survey_file.exists()]

@@ -14,15 +14,15 @@ from .mixture import Mixture, Mixtures, looseness
 
 # Of the terms in `evidence`, so that a score is a log-probability. `python -m benchmarks.counting` fits them.
 WEIGHTS = {
-    "categories": -2.01,
-    "none_new": 0.92,
-    "log_new": -2.03,
+    "categories": -2.07,
+    "none_new": 1.02,
+    "log_new": -2.01,
     "size_fit": 0.06,
-    "purity": 1.07,
-    "cohesion": 1.14,
-    "log_size": 0.26,
-    "crossing": 0.59,
-    "tightness": 0.53,
+    "purity": 1.1,
+    "cohesion": 1.16,
+    "log_size": 0.29,
+    "crossing": 0.51,
+    "tightness": 0.65,
 }
 PER_CATEGORY = 80  # the most images that a count looks at, which is as many as the weights were fitted for
 FEWEST = 6  # unlabelled images for each new category, at the start of a search

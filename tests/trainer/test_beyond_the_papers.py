@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from helpers import SHORT, checkpoint_tensors, command, photo_folder, picture, train_arguments
+from helpers import SHORT, checkpoint_tensors, command, photo, photo_folder, train_arguments
 from safetensors.numpy import load_file
 
 import taxoscope
@@ -28,9 +28,7 @@ def test_pitfall_4_the_estimated_prior_ends_nearer_the_truth_than_uniform(rank, 
     sizes = np.array([100, 10, 50, 20])
     for tint, size in enumerate(sizes):
         for number in range(size + 4 * (tint < 3)):
-            picture(
-                tmp_path / f"in/{tint if number >= size else 'unlabelled'}/{tint}-{number}.png", number, (8, 8), tint
-            )
+            photo(tmp_path / f"in/{tint if number >= size else 'unlabelled'}/{tint}-{number}.png", number, tint, (8, 8))
     settings = QUIET | {"classes": 4, "method.prior": "estimated", "train.steps": 100, "train.batch_size": 32}
     rank(
         taxoscope.train,
@@ -44,7 +42,9 @@ def test_pitfall_4_the_estimated_prior_ends_nearer_the_truth_than_uniform(rank, 
 
 
 def test_pitfall_3_train_counts_the_classes_and_resumes_with_that_count(rank, tmp_path):
-    data = taxoscope.pack(photo_folder(tmp_path / "in", classes=6, train=30, size=(8, 8)), tmp_path / "data")
+    for number in range(200):
+        photo(tmp_path / f"in/{number % 6}/{number}.png", number, number % 6, (8, 8))
+    data = taxoscope.pack(tmp_path / "in", tmp_path / "data")
     settings = QUIET | {"classes": "auto", "split.label_fraction": 0.3, "train.steps": 2}
     results = rank(taxoscope.train, "digits_tida", data, tmp_path / "run", overrides=settings)
     assert results["estimate"]["classes"] == json.loads((tmp_path / "run/config.json").read_text())["classes"] == 6

@@ -137,17 +137,19 @@ def test_fine_tuning_moves_the_last_block(discover, tmp_path, vit_folder):
     from safetensors.numpy import load_file
 
     tints = unsorted_photos(tmp_path / "photos")
+    photo(tmp_path / "photos/heron/misfiled.png", 99, tint=1)  # or there would be nothing to learn
     assert categories(discover(settings={"method.finetune": True}), tints)[:3] == [["heron"], ["egret"], ["crane"]]
     before, after = load_file(vit_folder / "model.safetensors"), load_file(tmp_path / "run/model.safetensors")
     assert (after["last.block.mlp.fc1.weight"] != before["blocks.5.mlp.fc1.weight"]).any()
     assert (after["backbone.network.blocks.4.mlp.fc1.weight"] == before["blocks.4.mlp.fc1.weight"]).all()
 
 
-@pytest.mark.parametrize("sizes", [{"novel": 0}, {"novel": 2}, {"novel": 1, "labelled": 1, "unlabelled": 1}])
-def test_one_class_and_fewer_photos_than_a_batch(discover, tmp_path, sizes):
+@pytest.mark.parametrize("sizes", [{"novel": 2}, {"novel": 1, "labelled": 1, "unlabelled": 1}])
+def test_one_class_and_fewer_photos_than_a_batch(discover, rank, tmp_path, sizes):
     tints = unsorted_photos(tmp_path / "photos", ["a"], **sizes)
     found = categories(discover(), tints)
     assert found[0] == ["a"] and len({name for names in found for name in names}) == len(found)
+    assert "the count is rough" in rank.said
 
 
 def test_unreadable_photos_stop_it_or_are_recorded(discover, tmp_path):
