@@ -22,7 +22,7 @@ from .counting import Count
 from .mixture import TEMPERATURE, looseness
 from .placement import level_centroids, place
 
-NEIGHBOURS, NEIGHBOURS_SHARE = 10, 0.5  # whose probabilities are mixed into an image's own
+NEIGHBOURS = 10  # an image's target is the geometric mean of its own probabilities and theirs
 DOUBT = 0.8  # another category must be this likely, for a label to be doubted
 FEWEST_TO_DOUBT = 3  # other images of the labelled class
 _HEAD = "head."
@@ -83,7 +83,7 @@ def survey(
     order = torch.cat([torch.arange(known), known + count.mixture.sizes[known:].argsort(descending=True, stable=True)])
     prototypes, choices = F.normalize(count.mixture.sums[order]), order.argsort()[count.mixture.choices]
     sizes = count.mixture.sizes[order] + labels[labelled].bincount(minlength=classes)
-    log_prior = (sizes / sizes.sum()).log()
+    log_prior = (count.mixture.power * sizes.log()).log_softmax(dim=0)
 
     cosines, usual = held_out_cosines(metric, labels, choices, classes), 1 / TEMPERATURE / looseness(count.rows, labels)
     sharpness = fit_sharpness(cosines, log_prior, labels[labelled], usual=usual)
@@ -95,7 +95,7 @@ def survey(
     targets = (sharpness * count.rows @ prototypes.T + log_prior).softmax(dim=1).index_put_((labelled,), given)
     neighbours = nearest(count.rows, min(NEIGHBOURS, max(1, len(ids) // (4 * classes)))).T
     around = sum((targets[column] for column in neighbours), torch.zeros(())) / len(neighbours)
-    targets = F.normalize(targets * (around + 1 / classes) ** NEIGHBOURS_SHARE, p=1).index_put_((labelled,), given)
+    targets = F.normalize((targets * (around + 1 / classes)).sqrt(), p=1).index_put_((labelled,), given)
     choices = targets.argmax(dim=1)
 
     centroids = level_centroids(F.normalize(metric.centred), choices, classes, group_count(classes))

@@ -12,6 +12,7 @@ from .metric import sums_by
 
 TEMPERATURE = 0.04
 USUAL_SPREAD = 0.1  # the cosine distance of a class's images from its centre that the temperature suits
+EVEN, UNEVEN = 0.3, 0.55  # standard deviations of the logarithms of class sizes
 _CHUNK = 8192
 _MERGES = 50  # one merge a step for every so many categories
 
@@ -22,6 +23,7 @@ class Mixture(NamedTuple):
     sums: Tensor  # of the members, weighted by their probabilities
     sizes: Tensor  # unlabelled images expected of each: the prior, which is what keeps rare categories alive
     choices: Tensor  # each image's most probable category
+    power: float  # of the sizes, in the prior
 
 
 def looseness(rows: Tensor, labels: Tensor) -> float:
@@ -39,12 +41,11 @@ class Mixtures:
         self._temperature = TEMPERATURE * looseness(rows, labels)
         self._pinned = sums_by(labels[labels >= 0], rows[labels >= 0], known)
 
-    def _refine(self, sums: Tensor, sizes: Tensor | None, rounds: int) -> Mixture:
-        """Expectation-maximisation. Without `sizes` the prior stays uniform."""
-        choices, uniform = self._labels.clone(), sizes is None
-        sizes = torch.ones(len(sums)) if sizes is None else sizes
+    def _refine(self, sums: Tensor, sizes: Tensor, rounds: int, power: float = 1.0) -> Mixture:
+        """Expectation-maximisation, with the sizes to `power` as the prior."""
+        choices = self._labels.clone()
         for _ in range(rounds):
-            centres, bias = F.normalize(sums) / self._temperature, sizes.log() * (not uniform)
+            centres, bias = F.normalize(sums) / self._temperature, power * sizes.log()
             sums, sizes = F.pad(self._pinned, (0, 0, 0, len(sums) - self._known)), torch.full_like(sizes, 0.5)
             chosen = []
             for rows in self._free.split(_CHUNK):
@@ -52,7 +53,7 @@ class Mixtures:
                 sums, sizes = sums.addmm(probabilities.T, rows), sizes + probabilities.sum(dim=0)
                 chosen.append(probabilities.argmax(dim=1))
             choices[self._labels < 0] = torch.cat(chosen)
-        return Mixture(sums, sizes, choices)
+        return Mixture(sums, sizes, choices, power)
 
     def _merge(self, mixture: Mixture, most: int) -> Mixture:
         """Join up to `most` pairs, those that lose least cohesion. Two known classes are never joined."""
@@ -71,12 +72,16 @@ class Mixtures:
         return self._refine(sums[kept], sizes[kept], 2)
 
     def settle(self, mixture: Mixture) -> Mixture:
-        return self._refine(mixture.sums, mixture.sizes, 10)
+        """The known classes' sizes are the surest. If they are even, the prior leans against large categories."""
+        logs = (mixture.sizes[: self._known] + 5).log()
+        spread = (((logs - logs.mean()).square().sum() + 2 * UNEVEN**2) / (self._known + 1)).sqrt()
+        power = float((2 * (spread - EVEN) / (UNEVEN - EVEN) - 1).clamp(-1, 1))
+        return self._refine(mixture.sums, mixture.sizes, 25, power)
 
     def path(self, start: int, visit: int, seed: int) -> Iterator[Mixture]:
         """From `start` categories downwards. One of the mixtures has `visit` categories."""
         centres = seed_centres(self._free, F.normalize(self._pinned), start, torch.Generator().manual_seed(seed), 2)
-        mixture = self._refine(centres, None, 6)
+        mixture = self._refine(centres, torch.ones(start), 6, power=0.0)
         while True:
             yield mixture
             if (count := len(mixture.sums)) == self._known:
