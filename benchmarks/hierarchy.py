@@ -15,7 +15,7 @@ from .photos import SMALL
 SUPERCLASSES = ("flowers", "fish", "large_carnivores", "vehicles_1")
 TABLE = Path(__file__).parents[1] / "slurm/tables/tida3.txt"
 KINDS = {
-    "scratch": ("cifar100_tida", SMALL | {"model.image_size": 16, "train.steps": 900, "train.batch_size": 48}),
+    "scratch": ("cifar100_tida", SMALL | {"model.image_size": 16, "train.steps": 700, "train.batch_size": 48}),
     "pretrained": (
         "cifar100_gcd_tida",
         {

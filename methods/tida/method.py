@@ -20,7 +20,7 @@ from .network import Network
 from .targets import draw_mixing, mix
 
 # An estimated prior: shares of the run before it starts and that it remembers, and the share kept uniform.
-PRIOR_FROM, PRIOR_MEMORY, PRIOR_FLOOR = 0.1, 0.03, 0.05
+PRIOR_FROM, PRIOR_MEMORY, PRIOR_FLOOR = 0.05, 0.08, 0.05
 
 
 class Tida(Method):
