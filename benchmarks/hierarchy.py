@@ -8,6 +8,7 @@ from pathlib import Path
 
 import taxoscope
 from taxoscope.data.taxonomy import Taxonomy
+from taxoscope.launcher import api
 from taxoscope.trainer.comparison import as_markdown
 
 from .photos import SMALL
@@ -47,7 +48,7 @@ def main(shards: str, runs: str, kind: str, seeds: str) -> None:
         for row in "agh":
             settings = sizes | dict(word.split("=") for word in rows[row]) | {"seed": seed, "tracking.enabled": False}
             taxoscope.train(recipe, data, folder / f"{kind}-{row}-{seed}", overrides=settings)
-    print(as_markdown(taxoscope.compare(*sorted(run.parent for run in folder.glob(f"{kind}-*/results.json")))))
+    print(as_markdown(api.compare(*sorted(run.parent for run in folder.glob(f"{kind}-*/results.json")))))
 
 
 if __name__ == "__main__":

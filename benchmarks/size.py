@@ -19,6 +19,7 @@ import numpy as np
 from PIL import Image
 
 import taxoscope
+from taxoscope.launcher import api
 
 BATCH, PER_TAR = 1024, 10_000
 SIZES = {"pack": (100_000, 1_000_000), "pass": (100_000, 1_000_000), "predict": (PER_TAR, 100_000)}
@@ -56,7 +57,7 @@ def one(work: str, folder: Path) -> dict[str, float]:
     works = {
         "pack": lambda: taxoscope.pack(folder / "tars", folder / "shards"),
         "pass": lambda: _pass(folder),
-        "predict": lambda: taxoscope.predict(folder.parent / "run", folder / "shards", folder / "out.csv"),
+        "predict": lambda: api.predict(folder.parent / "run", folder / "shards", folder / "out.csv"),
     }
     importlib.import_module("taxoscope.data.pack" if work == "pack" else "taxoscope.trainer.inputs")
     began = time.perf_counter()

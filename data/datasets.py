@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
+from ..console import say
 from ..errors import TaxoscopeError
 from .folders import read_folder
 from .imagenet import read_imagenet, read_tiny_imagenet
@@ -89,14 +90,14 @@ def _cars(folder: Path, link: Path, source: Source) -> None:
 
 class DataSet(NamedTuple):
     folder: str  # as it unpacks
-    signs: tuple[str, ...]  # patterns of files, any of which shows that a folder is this data set
+    signs: tuple[str, ...]  # each is patterns of files that together show that a folder is this data set
     read: Callable[[Path, Path, Source], None]
     downloader: str | None = None  # torchvision's reader, if it can download
 
 
 DATA_SETS = {
     "cifar10": DataSet("cifar-10-batches-py", ("batches.meta",), partial(_cifar, "CIFAR10"), "CIFAR10"),
-    "cifar100": DataSet("cifar-100-python", ("meta",), partial(_cifar, "CIFAR100"), "CIFAR100"),
+    "cifar100": DataSet("cifar-100-python", ("meta train test",), partial(_cifar, "CIFAR100"), "CIFAR100"),
     "pets": DataSet("oxford-iiit-pet", ("annotations/trainval.txt",), _pets, "OxfordIIITPet"),
     "aircraft": DataSet("fgvc-aircraft-2013b", ("data/variants.txt",), _aircraft, "FGVCAircraft"),
     "cars": DataSet("stanford_cars", ("devkit/cars_meta.mat",), _cars),
@@ -105,7 +106,7 @@ DATA_SETS = {
     ),
     "awa2": DataSet(
         "Animals_with_Attributes2",
-        ("JPEGImages/*/*.jpg",),
+        ("JPEGImages/grizzly+bear/*.jpg",),
         lambda folder, _, source: read_folder(folder / "JPEGImages", source),
     ),
     "imagenet": DataSet(
@@ -117,7 +118,9 @@ DATA_SETS = {
 
 
 def _holds(folder: Path, name: str) -> bool:
-    return any(path.is_file() for sign in DATA_SETS[name].signs for path in folder.glob(sign))
+    return any(
+        all(any(map(Path.is_file, folder.glob(pattern))) for pattern in sign.split()) for sign in DATA_SETS[name].signs
+    )
 
 
 def _read(name: str, folder: Path, source: Source) -> None:
@@ -142,6 +145,7 @@ def read_if_data_set(folder: Path, source: Source) -> bool:
     if len(found) > 1:
         raise TaxoscopeError(f"{folder} holds {' and '.join(name for name, _ in found)}. Give the folder of one.")
     if found:
+        say(f"Reading {found[0][1]} as the data set {found[0][0]}.")
         _read(*found[0], source)
     return bool(found)
 

@@ -43,8 +43,8 @@ def _split_folders(root: Path) -> dict[str, str]:
     names = [name for name in _subfolders(root) if not _is_hidden(name)]
     splits = {name: SPLIT_NAMES[name.casefold()] for name in names if name.casefold() in SPLIT_NAMES}
     others = [name for name in names if name not in splits and name.casefold() not in UNLABELLED_NAMES]
-    alone = not others and any(_subfolders(root / name) for name in splits)
-    if "train" not in splits.values() or not ("test" in splits.values() or alone):
+    signs = "test" in splits.values(), not others, any(_subfolders(root / name) for name in splits)
+    if "train" not in splits.values() or sum(signs) < 2:
         return {}  # "train" is also the name of a class in CIFAR-100
     held_out = sorted(
         (name for name in splits if splits[name] == "test"),
@@ -58,7 +58,7 @@ def read_folder(root: Path, source: Source, whole: bool = False) -> None:
     splits, outside = {} if whole else _split_folders(root), set()
     for parts, file in _walk(str(root), (), frozenset()):
         if not is_image_name(parts[-1]):
-            source.ignored += 1
+            source.ignore(parts[-1])
             continue
         split, inner = "train", parts
         if parts[0] in splits:

@@ -7,11 +7,11 @@ from functools import cache
 from typing import NamedTuple
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image, ImageOps, PngImagePlugin
 
 MAX_PIXELS = 500_000_000
-SUFFIXES = frozenset("avif bmp gif heic heif hif jfif jpe jpeg jpg mpo pgm png ppm tif tiff webp".split())  # noqa: SIM905
-_FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "PPM", "AVIF", "HEIF")
+SUFFIXES = frozenset("avif bmp gif heic heif hif jfif jp2 jpe jpeg jpg mpo pgm png ppm tif tiff webp".split())  # noqa: SIM905
+_FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "PPM", "AVIF", "HEIF", "JPEG2000")
 _LOSSY = ("JPEG", "MPO", "WEBP", "AVIF", "HEIF")
 _ALWAYS_LOSSLESS_PIXELS = 256 * 256
 
@@ -41,6 +41,20 @@ def _prepare_pillow() -> None:
     Image.init()
     Image.MAX_IMAGE_PIXELS = MAX_PIXELS // 2  # Pillow refuses at twice its limit, from the header alone
     warnings.simplefilter("ignore", Image.DecompressionBombWarning)
+    PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_MEMORY  # a scanner's colour profile can pass 1 MB
+
+
+def open_stored(stored: bytes) -> Image.Image:
+    """An image that `standardise` returned, under the same limits."""
+    _prepare_pillow()
+    return Image.open(io.BytesIO(stored), formats=("JPEG", "PNG"))
+
+
+def _is_upright(image: Image.Image) -> bool:
+    try:
+        return bool(image.getexif().get(ExifTags.Base.Orientation, 1) == 1)
+    except SyntaxError:  # Pillow's word for malformed EXIF, which viewers ignore too
+        return True
 
 
 def _rgb(image: Image.Image) -> Image.Image:
@@ -73,14 +87,14 @@ def standardise(read: Callable[[], bytes], max_side: int | None) -> tuple[bytes,
             and image.mode in ("RGB", "L")
             and not image.has_transparency_data
             and max(image.size) <= limit
-            and image.getexif().get(ExifTags.Base.Orientation, 1) == 1
         )
         scale = limit / max(image.size)
         image.draft(None, (max(1, round(image.width * scale)), max(1, round(image.height * scale))))
         image.load()
-        if plain:
+        upright = _is_upright(image)
+        if plain and upright:
             return raw, "jpg" if kind == "JPEG" else "png", max(image.size)
-        image = _rgb(ImageOps.exif_transpose(image))
+        image = _rgb(image if upright else ImageOps.exif_transpose(image))
     except Image.UnidentifiedImageError:
         raise Unreadable("not an image in a known format" if raw else "the file is empty") from None
     except Image.DecompressionBombError:
@@ -97,7 +111,7 @@ def standardise(read: Callable[[], bytes], max_side: int | None) -> tuple[bytes,
 
 def to_square(stored: bytes, side: int) -> tuple[np.ndarray, float]:
     """Decode a stored image, stretched to (side, side, 3) bytes. Also return its width over its height."""
-    image = Image.open(io.BytesIO(stored), formats=("JPEG", "PNG"))
+    image = open_stored(stored)
     aspect = image.width / image.height
     image.draft("RGB", (side, side))  # JPEG decodes at a half, a quarter or an eighth where that is enough
     return np.asarray(image.convert("RGB").resize((side, side), Image.Resampling.BILINEAR)), aspect
@@ -112,7 +126,7 @@ class Frame(NamedTuple):
 
     def cut(self, stored: bytes) -> np.ndarray:
         """The central square of a stored image, as (size, size, 3) bytes."""
-        image = Image.open(io.BytesIO(stored), formats=("JPEG", "PNG")).convert("RGB")
+        image = open_stored(stored).convert("RGB")
         (width, height), side = image.size, self.crop * min(image.size)
         box = (width - side) / 2, (height - side) / 2, (width + side) / 2, (height + side) / 2
         kind = Image.Resampling.BICUBIC if self.bicubic else Image.Resampling.BILINEAR

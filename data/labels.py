@@ -12,6 +12,7 @@ from .manifest import UNLABELLED
 from .source import UNLABELLED_NAMES, Source
 from .tables import read_table, tidy
 
+_LISTED = 20  # rows that match no image
 # Tried in turn: the path itself, the path in another letter case, and the file's name alone.
 _SPELLINGS: tuple[Callable[[str], str], ...] = (str, str.casefold, lambda path: posixpath.basename(path).casefold())
 
@@ -41,7 +42,9 @@ class Finder:
         path = plain_path(typed)
         below = f"/{path}".partition(self._root)[2]  # written from higher up, or on another computer
         forms = dict.fromkeys([path, *map(path.removeprefix, self._prefixes), below or path])
-        tries = [(form, spelling) for spelling in (0, 1) for form in forms] + [(path, 2)] * ("/" not in path)
+        tries = [(form, spelling) for spelling in (0, 1) for form in forms]
+        if "/" not in path:
+            tries.append((path, 2))
         return next((found for form, spelling in tries if (found := self._matches(form, spelling))), [])
 
 
@@ -51,10 +54,11 @@ def apply_labels(source: Source, rows: Iterable[tuple[int, list[str]]], table: P
     labels, unmatched, misses = source.labels, [], 0
     labels[:], source.names, source.order = UNLABELLED, {}, ()
     for line, (typed, label) in rows:
-        found = find(typed)
-        if not found:
-            misses += 1
-            unmatched += [f"line {line}: {typed}"] * (misses <= 5)
+        if "\n" in label:
+            raise TaxoscopeError(f"{table}, line {line}: the label {label!r} spans lines. Check the quotation marks.")
+        if not (found := find(typed)):
+            if (misses := misses + 1) <= _LISTED:
+                unmatched.append(f"line {line}: {typed}")
             continue
         if len(found) > 1:
             paths = some([source.item(image).path for image in found])
@@ -71,7 +75,7 @@ def apply_labels(source: Source, rows: Iterable[tuple[int, list[str]]], table: P
             f"No path in {table} matches an image in {root}. Write paths like {source.item(0).path!r}."
         )
     if misses:
-        warn(f"{misses:,} rows of {table} match no image, such as {some(unmatched)}.")
+        warn(f"{misses:,} rows of {table} match no image, such as {some(unmatched, _LISTED)}.")
 
 
 def read_labels(source: Source, table: Path, root: Path) -> None:

@@ -8,54 +8,25 @@ from pathlib import Path
 import numpy as np
 
 from ..console import say, warn
-from ..errors import TaxoscopeError, some
+from ..errors import TaxoscopeError
 from ..storage import locked, write_json
 from . import manifest
 from .chance import hashes, key
+from .classes import LEFT_OUT, choose_classes
 from .labels import read_labels
 from .lists import packaged
 from .manifest import UNLABELLED, Ids
 from .reading import open_source, report_unreadable
 from .source import Source
-from .tables import read_classes, respell
 from .taxonomy import Taxonomy
 from .writing import write_shards
-
-_LEFT_OUT = -2  # the label of an image whose class is not wanted
-
-
-def _choose_classes(source: Source, listed: Path | None) -> list[str]:
-    """The class names in order, to which the labels are renumbered. A list selects them, or names numbers."""
-    present = set(np.unique(source.labels).tolist())
-    found = {name: name for name, number in source.names.items() if number in present}
-    numbered = all(label.isdecimal() for label in found)
-    if listed is None:
-        names = list(source.order) or sorted(found, key=lambda name: (int(name) if numbered else 0, name))
-    else:
-        names = read_classes(listed)
-        if found and numbered and found.keys().isdisjoint(names) and max(map(int, found)) < len(names):
-            found = {label: names[int(label)] for label in found}
-        else:
-            spelled = respell(names, found)
-            names = list(dict.fromkeys(spelled.get(name, name) for name in names))
-            if missing := [name for name in names if name not in found]:
-                raise TaxoscopeError(
-                    f"{listed} names classes that have no images: {some(missing)}. Remove or correct them."
-                )
-    numbers = {name: number for number, name in enumerate(names)}
-    renumbered = [numbers.get(found.get(label, ""), _LEFT_OUT) for label in source.names]
-    source.labels[:] = np.array([*renumbered, UNLABELLED], np.int32)[source.labels]
-    first = {name.casefold(): name for name in reversed(names)}
-    if twins := [f"{first[name.casefold()]} and {name}" for name in names if first[name.casefold()] != name]:
-        warn(f"some labels differ only in letter case, and are taken as different classes: {some(twins)}.")
-    return names
 
 
 def _deal(source: Source, folder: Path) -> dict[Path, Ids]:
     """Mix each split's classes, and cut it into shards of 100 to 1,000 images."""
     shards = {}
     for split in ("train", "test"):
-        part = np.flatnonzero((source.held_out == (split == "test")) & (source.labels != _LEFT_OUT))
+        part = np.flatnonzero((source.held_out == (split == "test")) & (source.labels != LEFT_OUT))
         part = part[hashes(key("pack", split), np.arange(len(part))).argsort()]
         size = min(1000, max(100, -(-len(part) // 16)))
         for start in range(0, len(part), size):
@@ -84,10 +55,10 @@ def write_folder(
     skip_bad: bool,
 ) -> manifest.Manifest:
     """Fill an empty folder. `listed` is a file of the classes to keep."""
-    classes = _choose_classes(source, listed)
+    classes = choose_classes(source, listed)
     tree = tree and tree.spelled_as(classes)
     if tree:
-        tree.ending_at(classes)
+        tree.ending_at(classes)  # refuses a class that is not a leaf
     dealt = _deal(source, folder)
     written = write_shards(source, dealt, classes, max_side)
     bad = {source.item(image).path: reason for image, reason in written.unreadable.items()}
@@ -146,3 +117,5 @@ def pack(
         f"Packed {packed.counts['train']:,} training and {packed.counts['test']:,} test images "
         f"of {len(packed.classes):,} classes into {out}.{source.note()}"
     )
+    if not packed.classes:
+        warn("no image is labelled. Labels come from class folders, from --labels, or in a tar from .cls members.")

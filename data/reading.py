@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ..console import warn
 from ..errors import TaxoscopeError
-from ..storage import without_secrets
+from ..urls import is_url, without_secrets
 from . import manifest
 from .datasets import read_dataset, read_if_data_set
 from .folders import read_folder
@@ -17,7 +17,7 @@ from .tars import find_tars, read_tars
 
 
 def is_shards(name: str) -> bool:
-    return "://" in name or ((Path(name) / manifest.NAME).is_file() and (Path(name) / "index.npy").is_file())
+    return is_url(name) or ((Path(name) / manifest.NAME).is_file() and (Path(name) / "index.npy").is_file())
 
 
 def _read_shards(shards: Shards, source: Source) -> None:
@@ -32,15 +32,15 @@ def _read_shards(shards: Shards, source: Source) -> None:
 def _read(name: str, source: Source, whole: bool) -> None:
     if name.startswith("dataset:"):
         return read_dataset(name.removeprefix("dataset:").casefold(), source)
-    if "://" in name:
+    if is_url(name):
         raise TaxoscopeError(f"This reads local files only. Download {without_secrets(name)} first.")
     if is_shards(name):
         return _read_shards(Shards(name), source)
     path = Path(name)
-    if path.is_dir() and not read_if_data_set(path, source):
+    if path.is_dir() and (whole or not read_if_data_set(path, source)):
         read_folder(path, source, whole)
     if not source and (tars := find_tars(name)):
-        source.ignored = 0
+        source.ignored.clear()
         read_tars(tars, source)
     elif whole and path.is_file():
         source.add(Item(path.name, name), None, "train")

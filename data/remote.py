@@ -13,7 +13,8 @@ import requests
 
 from ..console import warn
 from ..errors import Failed, TaxoscopeError, Unreachable
-from ..storage import cache_folder, locked, without_secrets
+from ..storage import cache_folder, locked
+from ..urls import without_secrets
 from .manifest import StoredFile
 
 T = TypeVar("T")

@@ -14,6 +14,7 @@ from pydantic import ValidationError
 
 from ..errors import TaxoscopeError
 from ..storage import parse_json
+from ..urls import is_url
 from . import manifest
 from .manifest import Manifest, StoredFile
 
@@ -63,7 +64,7 @@ class Shards:
 
     def __init__(self, location: str) -> None:
         self._store: Store
-        if "://" in location:
+        if is_url(location):
             from .remote import Remote
 
             self._store = Remote(location)

@@ -3,6 +3,7 @@
 import json
 import os
 from array import array
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -10,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ..errors import some
 from .manifest import UNLABELLED
 
 SPLIT_NAMES = {"train": "train", "test": "test", "val": "test", "valid": "test", "validation": "test"}
@@ -43,7 +45,7 @@ class Source:
         self._ends, self._labels, self._held_out = array("q", [0]), array("i"), array("b")
         self.names: dict[str, int] = {}  # the number of each label
         self.order: Sequence[str] = ()  # of the classes, where a data set has its own
-        self.ignored = 0  # files that are not images
+        self.ignored = Counter[str]()  # files that are not images, by suffix
 
     def __len__(self) -> int:
         return len(self._labels)
@@ -59,6 +61,9 @@ class Source:
         self._ends.append(self._ends[-1] + self._listing.write(json.dumps(item).encode() + b"\n"))
         self._labels.append(self.number(label))
         self._held_out.append(split == "test")
+
+    def ignore(self, name: str) -> None:
+        self.ignored[os.path.splitext(name)[1].casefold() or "no suffix"] += 1
 
     def spool(self, content: bytes, path: str, label: str | None, split: str) -> None:
         """Add an image that has no file of its own."""
@@ -85,4 +90,5 @@ class Source:
         return (self.item(number).path for number in range(len(self)))
 
     def note(self) -> str:
-        return f" Ignored {self.ignored:,} files that are not images." if self.ignored else ""
+        kinds = some([suffix for suffix, _ in self.ignored.most_common()])
+        return f" Ignored {self.ignored.total():,} files that are not images: {kinds}." if self.ignored else ""

@@ -14,13 +14,14 @@ MAX_BYTES = 2**30
 MAX_LINE = 100_000  # characters
 _SEPARATORS = ",;\t"
 _HEADER_WITHIN = 100  # lines
+_NOT_TEXT = re.compile("[\0\udc80-\udcff]")  # a NUL, or a byte that did not decode
 _DANGER = r"(?='*(\s*[=+@-]|[\t\r]))"  # what a spreadsheet would run
 _FORMULA, _GUARDED = re.compile(f"^{_DANGER}"), re.compile(f"^'{_DANGER}")
 
 
 def tidy(name: str) -> str:
-    """One spelling for a name, whether its accents were typed composed or not."""
-    return unicodedata.normalize("NFC", name).strip()
+    """One spelling for a name, whether its accents were typed composed or not, and its spaces pasted or typed."""
+    return unicodedata.normalize("NFC", name).replace("\N{NO-BREAK SPACE}", " ").strip()
 
 
 def respell(typed: Iterable[str], names: Iterable[str]) -> dict[str, str]:
@@ -37,20 +38,21 @@ def read_lines(path: Path, limit: int = MAX_BYTES) -> Iterator[str]:
     try:
         if path.stat().st_size > limit:
             raise TaxoscopeError(f"{path} is larger than the limit of {limit:,} bytes. Is it the right file?")
-        with path.open(encoding="utf-8-sig") as file:
+        if path.is_fifo():
+            raise TaxoscopeError(f"{path} is a pipe, which cannot be read twice. Save it as a file.")
+        with path.open(encoding="utf-8-sig", errors="surrogateescape") as file:
             for number, line in enumerate(iter(lambda: file.readline(MAX_LINE + 1), ""), 1):
-                if "\0" in line:
-                    raise UnicodeError
+                if _NOT_TEXT.search(line):
+                    raise TaxoscopeError(
+                        f"{path}, line {number} is not UTF-8 text. "
+                        "Save it again as UTF-8 (in a spreadsheet, as 'CSV UTF-8')."
+                    )
                 if len(line) > MAX_LINE:
                     raise TaxoscopeError(
                         f"{path}, line {number} is longer than the limit of {MAX_LINE:,} characters. "
                         "Is it the right file?"
                     )
                 yield line
-    except UnicodeError:
-        raise TaxoscopeError(
-            f"{path} is not UTF-8 text. Save it again as UTF-8 (in a spreadsheet, as 'CSV UTF-8')."
-        ) from None
     except OSError as error:
         raise TaxoscopeError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
 
@@ -99,14 +101,3 @@ def write_table(path: Path, columns: Sequence[str], rows: Iterable[Sequence[str]
     """A cell that a spreadsheet would run as a formula gets an apostrophe, which `read_table` takes off."""
     with replacing(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
         csv.writer(file).writerows(chain([columns], ([_FORMULA.sub("'", cell) for cell in row] for row in rows)))
-
-
-def read_classes(path: Path) -> list[str]:
-    """Class names in order: one a line, or a table with a `class` column."""
-    if has_columns(path, "class"):
-        names = [name for _, (name,) in read_table(path, ("class",))]
-    else:
-        names = [name for line in read_lines(path) if (name := tidy(line.rstrip(_SEPARATORS + " \n")).strip('"'))]
-    if not names:
-        raise TaxoscopeError(f"{path} names no class. Write one name a line.")
-    return list(dict.fromkeys(names))

@@ -11,7 +11,8 @@ from torch import Tensor
 from ..data.tables import write_table
 from ..data.taxonomy import Taxonomy
 from ..methods.method import TEMPERATURE
-from .hierarchy import CONFIDENT
+from ..methods.settings import GcdSettings
+from .hierarchy import CONFIDENT, Hierarchy
 from .stored import Description
 
 
@@ -41,11 +42,23 @@ class Answerer:
         self.tree, self.categories = Taxonomy(description.taxonomy), description.categories
         self.nodes, self.known = np.array([self.tree.index[name] for name in self.categories]), len(description.known)
         self._paths = torch.from_numpy(self.tree.paths[self.nodes])
+        self._head = None
+        if isinstance(description.method, GcdSettings) and description.method.tree_head != "none":
+            trained = Taxonomy(description.tree or ())
+            self._head = Hierarchy(trained, description.known, torch.device("cpu"))
+            self._head_nodes = torch.tensor([self.tree.index[name] for name in trained.names])
 
-    def __call__(self, scores: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The likeliest category, its probability, and the deepest node on its path that holds over a half."""
-        probabilities, paths = (scores / TEMPERATURE).softmax(dim=1), self._paths.to(scores.device)
+    def __call__(self, scores: dict[str, Tensor]) -> tuple[Tensor, Tensor, Tensor]:
+        """The likeliest category, its probability, and the deepest node that holds over a half.
+
+        That is a tree head's own answer if there is one, and otherwise a node on the category's path.
+        """
+        probabilities = (scores["target"] / TEMPERATURE).softmax(dim=1)
         confidence, category = probabilities.max(dim=1)
+        if self._head:
+            deepest = self._head.deepest(scores["nodes"].cpu(), category.cpu() >= self.known)
+            return category, confidence, self._head_nodes[deepest].to(category.device)
+        paths = self._paths.to(category.device)
         held = torch.stack([(probabilities * (nodes == nodes[category, None])).sum(dim=1) for nodes in paths.T])
         return category, confidence, paths[category, ((held > CONFIDENT).sum(dim=0) - 1).clamp_min(0)]
 

@@ -47,7 +47,7 @@ def take_census(classifier: Classifier, answerer: Answerer, loader: Loader, ids:
     centroids, features = (torch.zeros(rows, width, device=device) for rows in (len(answerer.nodes), len(mapped) + 1))
     for chunk, views in loader.scan(ids, ("centre",), "assigning", 1024 if loader.cached else None):
         scores, places, labels = classifier(views[0]), ids.searchsorted(chunk), upload(given[chunk], device)
-        category, confidence, node = answerer(scores["target"])
+        category, confidence, node = answerer(scores)
         category, confidence = torch.where(labels < 0, category, labels), torch.where(labels < 0, confidence, 1)
         node = torch.where(labels < 0, node, upload(answerer.nodes, device)[category])
         own: Tensor = owners.to(device) == category[:, None]

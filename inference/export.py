@@ -12,7 +12,7 @@ from .. import __version__
 from ..errors import TaxoscopeError
 from ..methods.method import TEMPERATURE, Classifier
 from ..storage import replacing
-from .stored import load_model
+from .stored import load_categoriser
 
 
 class _Probabilities(nn.Module):
@@ -28,7 +28,7 @@ class _Probabilities(nn.Module):
 def export(model_file: Path, out: Path) -> None:
     if out.suffix.casefold() != ".onnx" or out.is_dir():
         raise TaxoscopeError(f"{out} is not a name for an ONNX file. Give one such as model.onnx.")
-    classifier, description = load_model(model_file)
+    classifier, description = load_categoriser(model_file)
     size = description.architecture.image_size
     preprocessing = {
         "steps": "Turn the image upright and make it RGB. Cut the central square whose side is `centre_crop` of "

@@ -3,12 +3,15 @@
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import count, islice
+from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
-from torch import Tensor
 
 from ..data.manifest import Ids
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 Edges = list[tuple[str, str]]
 
@@ -34,12 +37,18 @@ def inherited_names(now: Ids, before: Ids, names: Sequence[str], how_many: int) 
     }
 
 
+def matched_order(confusion: np.ndarray) -> Ids:
+    """The categories of (true class, category) counts, in the order of the classes that they best match."""
+    _, matches = linear_sum_assignment(confusion, maximize=True)
+    return np.concatenate([matches, np.setdiff1d(np.arange(confusion.shape[1]), matches)])
+
+
 def _unused(name: str, taken: Collection[str]) -> str:
     return _unused(f"{name}_", taken) if name in taken else name
 
 
 def level_names(
-    categories: Sequence[str], affinities: Mapping[str, Tensor]
+    categories: Sequence[str], affinities: Mapping[str, "Tensor"]
 ) -> tuple[list[str], dict[int, tuple[int, str]]]:
     """Each category's group or the root, and by fine prototype the category and name of each subgroup.
 
@@ -59,7 +68,7 @@ def level_names(
     return groups, subgroups
 
 
-def learned_taxonomy(categories: Sequence[str], affinities: Mapping[str, Tensor]) -> Edges:
+def learned_taxonomy(categories: Sequence[str], affinities: Mapping[str, "Tensor"]) -> Edges:
     groups, subgroups = level_names(categories, affinities)
     root = _unused("root", categories)
     return [

@@ -26,10 +26,9 @@ from ..errors import TaxoscopeError
 from ..processes import cores
 from .answers import Answerer, Answers, Assignment, write_assignments
 from .devices import best_device, has_bfloat16
-from .stored import load_model
+from .stored import load_categoriser
 
-Location = str | os.PathLike[str]
-Images = Location | Image.Image | Iterable[Location | Image.Image]
+Images = str | Path | Image.Image | Iterable[str | Path | Image.Image]
 
 
 @contextmanager
@@ -53,9 +52,7 @@ class Predictor:
     """A finished run's model. `categories` names its answers, the known classes first."""
 
     def __init__(self, model_file: Path) -> None:
-        self._classifier, self._description = load_model(model_file)
-        if not self._classifier.discovers:
-            raise TaxoscopeError(f"{model_file} is an ablation that trains no categories. Use `taxoscope eval`.")
+        self._classifier, self._description = load_categoriser(model_file)
         self._device, self._answerer = best_device(), Answerer(self._description)
         self._classifier.to(self._device).backbone.mixed_precision = self._description.bfloat16 and has_bfloat16(
             self._device
@@ -99,7 +96,7 @@ class Predictor:
                 if stored and (skip_bad or not bad):  # otherwise only the list of bad images is still wanted
                     drawn = self._draw(stored, images, views)
                     scores = self._classifier.adapted(drawn, None)[0] if adapt else self._classifier(drawn[0])
-                    for column, values in zip(answers, self._answerer(scores["target"]), strict=True):
+                    for column, values in zip(answers, self._answerer(scores), strict=True):
                         column[images] = values.cpu().numpy()
                 show(start, "")
         return answers, bad
@@ -116,7 +113,7 @@ class Predictor:
             report_unreadable(bad, len(source), skip_bad)
             return list(self._answerer.assignments(source.paths(), answers))
 
-    def write(self, images: Images, out: Location, *, adapt: bool = False, skip_bad: bool = False) -> Path:
+    def write(self, images: Images, out: str | Path, *, adapt: bool = False, skip_bad: bool = False) -> Path:
         """As `predict`, into a table, for any number of images."""
         out = Path(out)
         if out.is_dir():

@@ -56,3 +56,11 @@ def load_model(path: Path) -> tuple[Classifier, Description]:
     classifier = description.build()
     classifier.load_state_dict(tensors)
     return classifier, description
+
+
+def load_categoriser(path: Path) -> tuple[Classifier, Description]:
+    """A model whose categories mean something."""
+    classifier, description = load_model(path)
+    if not classifier.discovers:
+        raise TaxoscopeError(f"{path} is an ablation that trains no categories. Use `taxoscope eval`.")
+    return classifier, description

@@ -20,6 +20,11 @@ def _faiss() -> Any:
     return faiss
 
 
+@cache
+def _gpu_resources() -> Any:
+    return _faiss().StandardGpuResources()
+
+
 def engine() -> str:
     if not (faiss := _faiss()):
         return "torch, since Faiss is not installed"
@@ -31,7 +36,7 @@ def _search(queries: Tensor, rows: Tensor, count: int) -> Tensor:
         return torch.cat([(part @ rows.T).topk(count).indices for part in queries.split(_CELLS // len(rows) + 1)])
     index = faiss.IndexFlatIP(rows.shape[1])
     if faiss.get_num_gpus():
-        index = faiss.index_cpu_to_gpu(resources := faiss.StandardGpuResources(), 0, index)  # noqa: F841
+        index = faiss.index_cpu_to_gpu(_gpu_resources(), 0, index)
     index.add(rows.contiguous().numpy())
     return torch.from_numpy(index.search(queries.contiguous().numpy(), count)[1])
 
@@ -44,9 +49,9 @@ def nearest(rows: Tensor, count: int) -> Tensor:
 
 
 def k_means(rows: Tensor, centres: Tensor) -> Tensor:
-    """Each row's cluster, after spherical k-means from `centres`."""
+    """Each row's cluster, after spherical k-means from `centres`. It splits one category, so it stays on the CPU."""
     if faiss := _faiss():
-        options = {"min_points_per_centroid": 1, "max_points_per_centroid": len(rows), "gpu": faiss.get_num_gpus() > 0}
+        options = {"min_points_per_centroid": 1, "max_points_per_centroid": len(rows)}
         means = faiss.Kmeans(rows.shape[1], len(centres), niter=_ROUNDS, spherical=True, **options)
         means.train(rows.contiguous().numpy(), init_centroids=centres.contiguous().numpy())
         centres = torch.from_numpy(means.centroids)

@@ -1,22 +1,25 @@
-"""The commands as functions. Each imports what it needs when called, so that `import taxoscope` is instant."""
+"""The commands as functions, of which `taxoscope.__all__` lists the public ones.
+
+Each imports what it needs when called, so that `import taxoscope` is instant.
+"""
 
 import os
 import shutil
 import tempfile
-from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..console import is_first_rank, say
 from ..errors import TaxoscopeError
+from ..urls import is_url
 from .environment import launched_ranks
 
 if TYPE_CHECKING:
     from ..inference.predictor import Predictor
     from ..trainer.job import Job
+    from ..trainer.recipes import Overrides
 
 Location = str | Path
-Overrides = Mapping[str, Any] | Sequence[str]
 
 
 def _path(location: Location | None) -> Path | None:
@@ -56,6 +59,8 @@ def _carry_out(job: "Job", data: str, nproc: int | None) -> dict[str, Any]:
 def _rehearse(job: "Job", data: str, nproc: int | None) -> dict[str, Any]:
     from ..trainer.run import Run
 
+    if job.config.method.name == "discover":
+        raise TaxoscopeError("--dry-run does not cover discover, whose time is nearly all embedding. Leave it out.")
     folder, name = job.run.folder.resolve(), f".dry-run-{os.environ.get('SLURM_JOB_ID')}"
     with tempfile.TemporaryDirectory() as scratch:
         # A launcher's ranks meet in a folder that they share.
@@ -93,7 +98,7 @@ def train(
     run: Location,
     *,
     nproc: int | None = None,
-    overrides: Overrides = (),
+    overrides: "Overrides" = (),
     dry_run: bool = False,
 ) -> dict[str, Any]:
     """Train and evaluate, or resume, and return the contents of `results.json`.
@@ -117,7 +122,7 @@ def discover(
     taxonomy: Location | None = None,
     skip_bad: bool = False,
     nproc: int | None = None,
-    overrides: Overrides = (),
+    overrides: "Overrides" = (),
 ) -> dict[str, Any]:
     """From partly labelled photos to categories, a taxonomy and a report in `run`. Returns `results.json`.
 
@@ -128,8 +133,10 @@ def discover(
     from ..trainer.run import Run
 
     config, ranks = recipes.load("discover", overrides), _ranks(nproc)
+    if config.tracking.uri or os.environ.get("MLFLOW_TRACKING_URI"):
+        config = recipes.load("discover", {"tracking.enabled": True}, overrides)
     job = open_round(str(folder), Run(Path(run)), _path(labels), _path(taxonomy), skip_bad, config, ranks)
-    return _carry_out(job, str(folder) if "://" in job.shards.location else job.shards.location, nproc)
+    return _carry_out(job, str(folder) if is_url(job.shards.location) else job.shards.location, nproc)
 
 
 def load(run: Location) -> "Predictor":

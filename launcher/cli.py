@@ -17,6 +17,7 @@ from .. import __version__
 from ..console import SCORE_TITLES, is_first_rank, printable
 from ..errors import Stopped, TaxoscopeError, explain, some
 from ..processes import leave
+from ..urls import without_secrets
 from . import api
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -54,7 +55,7 @@ def _show_estimate(found: dict[str, Any]) -> None:
         f"and {split['scored']:,} {split['scored_on']} to score\n"
         f"Known    {len(split['known'])} classes: {some(split['known'], 10)}\n"
         f"Step     {found['step_seconds']:.3g} s on {found['ranks']} x {found['device']}"
-        f"{', without the trunk cache, which makes it faster' * found['uncached']}\n"
+        f"{', without the trunk cache, which makes it faster' if found['uncached'] else ''}\n"
         f"Time     about {f'{minutes / 60:,.1f} hours' if minutes > 90 else f'{minutes:.1f} minutes'} "
         f"for {found['steps']:,} steps, with sweeps and scoring\n"
         f"Memory   {found['memory_gb']:.1f} GB a rank, and {found['checkpoint_gb']:.2g} GB a checkpoint"
@@ -79,7 +80,6 @@ def _options(
 @app.command()
 def demo(run: Annotated[Path, Option(metavar="DIR", help="The run's folder.")] = Path("runs/demo")) -> None:
     """Learn ten digits from a few labels of five. Nothing is downloaded."""
-    from ..storage import without_secrets
     from ..trainer.run import Run
     from ..trainer.tracking import tracking_uri
 
@@ -232,7 +232,8 @@ def _run() -> int:
             if isinstance(error, Stopped):
                 return error.status
             time.sleep(3)  # if the first rank has the same error, the launcher ends this one before it repeats it
-        print(printable(str(error) if isinstance(error, Stopped) else f"Error: {error}"), file=sys.stderr)
+        message = str(error) if isinstance(error, Stopped) else f"Error: {error}"
+        print(printable(without_secrets(message)), file=sys.stderr)
         return error.status
     except Exception:
         traceback.print_exc()

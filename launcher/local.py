@@ -62,7 +62,7 @@ def run_ranks(job: Job, data: str, count: int) -> None:
     def forward(number: int) -> None:
         impatient = number == signal.SIGINT and signal.SIGINT in heard
         if not heard:
-            say("Saving at the end of this step." + " Ctrl-C again quits at once." * (number == signal.SIGINT))
+            say(f"Saving at the end of this step.{' Ctrl-C again quits at once.' if number == signal.SIGINT else ''}")
         heard.append(number)
         for rank in ranks:
             rank.send_signal(signal.SIGKILL if impatient else number)

@@ -28,16 +28,20 @@ def is_plain_vit(backbone: Backbone) -> bool:
     )
 
 
+def require_plain_vit(backbone: Backbone) -> None:
+    if not is_plain_vit(backbone):
+        raise TaxoscopeError(
+            "Training the last block needs a plain ViT with a class token, and model.backbone is not one. "
+            "Use one such as facebook/dinov2-small."
+        )
+
+
 class LastBlock(nn.Module):
     """Takes the last block and the final norm out of `backbone`, which then gives frozen tokens."""
 
     def __init__(self, backbone: Backbone) -> None:
         super().__init__()
-        if not is_plain_vit(backbone):
-            raise TaxoscopeError(
-                "Training the last block needs a plain ViT with a class token, and model.backbone is not one. "
-                "Use one such as facebook/dinov2-small."
-            )
+        require_plain_vit(backbone)
         backbone.requires_grad_(False).eval()
         vit: Any = backbone.network
         self.block: Any = vit.blocks[-1].requires_grad_(True)

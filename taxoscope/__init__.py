@@ -5,26 +5,10 @@ from typing import TYPE_CHECKING, Any
 from .errors import TaxoscopeError
 
 if TYPE_CHECKING:
-    from .launcher.api import compare, demo, discover, doctor, evaluate, export, load, pack, predict, recipes, report, sync, train
+    from .launcher.api import discover, evaluate, load, pack, train
 
 __version__ = "0.1.0"
-__all__ = [
-    "TaxoscopeError",
-    "__version__",
-    "compare",
-    "demo",
-    "discover",
-    "doctor",
-    "evaluate",
-    "export",
-    "load",
-    "pack",
-    "predict",
-    "recipes",
-    "report",
-    "sync",
-    "train",
-]
+__all__ = ["TaxoscopeError", "__version__", "discover", "evaluate", "load", "pack", "train"]
 
 
 def __getattr__(name: str) -> Any:

@@ -9,6 +9,10 @@ class TaxoscopeError(Exception):
     status = 2
 
 
+class NewerFormat(TaxoscopeError):
+    """A file is sound, but was written by a later release."""
+
+
 class Failed(TaxoscopeError):
     """The input was sound but the work could not go on: a dead rank, a full disk, a diverged loss."""
 

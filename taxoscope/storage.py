@@ -5,7 +5,6 @@ import fcntl
 import hashlib
 import json
 import os
-import re
 import tempfile
 import uuid
 from collections.abc import Iterator, Mapping
@@ -13,7 +12,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from .errors import TaxoscopeError
+from .errors import NewerFormat, TaxoscopeError
 
 
 def flush(path: Path) -> None:
@@ -57,10 +56,6 @@ def parse_json(text: str | bytes, name: object, newest_format: int | None = None
     return found
 
 
-class NewerFormat(TaxoscopeError):
-    """A file is sound, but was written by a later release."""
-
-
 def checksum(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
@@ -95,8 +90,3 @@ def cache_folder(lasting: bool = False) -> Path:
     folder = Path(os.environ.get("TAXOSCOPE_CACHE") or usual)
     folder.mkdir(0o700, parents=True, exist_ok=True)
     return folder
-
-
-def without_secrets(uri: str) -> str:
-    """`uri`, or text that quotes one, less any user name, password and query, to show or store."""
-    return re.sub(r"(?<=://)(?:[^/:@]*:(?!\d+/)\S*|[^/\s]*)@|\?\S*", "", uri) if "://" in uri else uri

@@ -9,7 +9,7 @@ if os.environ.get("TAXOSCOPE_TEST_GPU") != "1":  # the rank counts below exceed 
     os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
 import pytest
-from helpers import command, in_rank, train_arguments
+from helpers import command, in_rank, small_discovery, table, train_arguments
 
 import taxoscope
 from taxoscope.storage import locked
@@ -86,3 +86,15 @@ def one_rank(once, digits):
 def two_ranks(once, digits):
     """The same on two ranks, under ZeRO 2."""
     return once("two_ranks", lambda run: command(*train_arguments(digits, run, {"train.zero_stage": 2}), "--nproc", 2))
+
+
+@pytest.fixture
+def discover(rank, vit_folder, tmp_path):
+    """Returns the rows of `assignments.csv` by path."""
+
+    def call(folder="photos", run="run", settings=None, **options):
+        overrides = small_discovery(vit_folder) | (settings or {})
+        rank(taxoscope.discover, tmp_path / folder, tmp_path / run, overrides=overrides, **options)
+        return {row["path"]: row for row in table(tmp_path / run / "assignments.csv")}
+
+    return call

@@ -153,3 +153,8 @@ def small_discovery(vit_folder, **more):
 def table(path):
     with path.open(encoding="utf-8", newline="") as file:
         return list(csv.DictReader(file))
+
+
+def categories(rows, tints):
+    """The categories that each true class was given."""
+    return [sorted({rows[path]["category"] for path in tints if tints[path] == t}) for t in sorted(set(tints.values()))]

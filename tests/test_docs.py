@@ -6,7 +6,7 @@ import shlex
 import pytest
 from helpers import ROOT, photo_folder, picture, unsorted_photos
 
-import taxoscope
+from taxoscope.launcher import api
 from taxoscope.trainer import recipes
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -77,6 +77,6 @@ def test_links_scripts_and_keys_exist(page):
 def test_the_results_page_quotes_every_recipes_published_figures():
     text = (ROOT / "docs/results.md").read_text()
     for name in recipes.names():
-        if published := taxoscope.recipes(name)["published"]:
+        if published := api.recipes(name)["published"]:
             figures = " / ".join(f"{published[key]:g}" for key in ("all", "seen", "novel"))
             assert figures in re.sub(r"(\d)\.0\b", r"\1", text), name

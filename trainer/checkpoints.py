@@ -16,8 +16,8 @@ from torch import Tensor
 
 from ..console import warn
 from ..data.manifest import StoredFile
-from ..errors import TaxoscopeError
-from ..storage import NewerFormat, checksum, flush, parse_json, usual_permissions, write_json
+from ..errors import NewerFormat, TaxoscopeError
+from ..storage import checksum, flush, parse_json, usual_permissions, write_json
 
 FORMAT = 1
 WEIGHTS, MOMENTUM = "state.", "momentum."

@@ -11,7 +11,7 @@ from . import recipes
 from .config import Config, may_change
 from .run import Run
 
-_TITLES = {"all": "All", "seen": "Seen", "novel": "Novel"}
+_SCORES = ("all", "seen", "novel")
 _SEEDS = ("seed", "split.seed")
 
 
@@ -93,7 +93,7 @@ def _figure(summary: dict[str, float | None] | None) -> str:
 
 
 def as_markdown(pools: list[dict[str, Any]]) -> str:
-    table = [["Recipe", "Runs", *_TITLES.values(), "Published", "Settings that differ"]]
+    table = [["Recipe", "Runs", *map(str.title, _SCORES), "Published", "Settings that differ"]]
     notes = [f"{pools[0]['protocol'].upper()} protocol. Mean ± sample standard deviation over seeds."]
     for pool in pools:
         published = pool["published"]
@@ -101,8 +101,8 @@ def as_markdown(pools: list[dict[str, Any]]) -> str:
             [
                 _cell(pool["recipe"]),
                 str(pool["count"]),
-                *(_figure(pool.get(name)) for name in _TITLES),
-                " / ".join(str(published[name]) for name in _TITLES) if published else "",
+                *(_figure(pool.get(name)) for name in _SCORES),
+                " / ".join(str(published[name]) for name in _SCORES) if published else "",
                 _cell(", ".join(f"{key}={value}" for key, value in pool["differs"].items())),
             ]
         )

@@ -12,6 +12,7 @@ from ..methods.settings import DiscoverSettings, GcdSettings, MethodSettings, Mo
 from ..settings import Section
 
 Precision = Literal["auto", "bf16", "fp32"]
+_SYNONYMS = {"learning_rate": "lr", "epochs": "steps"}
 
 
 class TrainSettings(Section):
@@ -141,10 +142,15 @@ def validate(nested: Mapping[str, Any]) -> Config:
                 f"Unknown key {key}: gradient accumulation would change the losses, which span the whole batch. "
                 "Use more ranks, or lower train.batch_size."
             )
-        near = [name for name in keys if name.endswith(f".{key}")] or difflib.get_close_matches(key, keys)
+        meant = _SYNONYMS.get(key.rpartition(".")[2], key)
+        near = [name for name in keys if name.endswith(f".{meant}")]
+        near = near or difflib.get_close_matches(key, [*keys, "extends"])
         hint = f"Did you mean {near[0]}?" if near else "`taxoscope recipes NAME` prints every key."
         raise TaxoscopeError(f"Unknown key {key}. {hint}")
     key = ".".join(place[:2] if ".".join(place[:2]) in keys else place[:1])
     if error["type"] in ("model_type", "model_attributes_type"):
-        raise TaxoscopeError(f"{key} is a section. Set a key in it, such as {next(k for k in keys if key + '.' in k)}.")
+        example = "method.name" if key == "method" else next(name for name in keys if name.startswith(f"{key}."))
+        raise TaxoscopeError(f"{key} is a section. Set a key in it, such as {example}.")
+    if key == "classes":
+        raise TaxoscopeError(f"classes={error['input']} is not allowed. Give a number from 1 to a million, or auto.")
     raise TaxoscopeError(f"{key}={error['input']} is not allowed. {error['msg'].replace('Input', 'It', 1)}.")

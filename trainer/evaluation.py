@@ -85,9 +85,8 @@ def evaluate(
         np.add.at(tallies[IMAGES + level], (split.truth, chosen[level]), 1)
     results: dict[str, Any] = {"protocol": split.protocol, **score(tallies[IMAGES + "target"], known, split.protocol)}
     if hierarchy and split.tree and split.pools.tree:
-        if (
-            parents is None and not split.drawn
-        ):  # the novel categories' members are then the unlabelled images, which are not scored
+        if parents is None and not split.drawn:
+            # The novel categories' members are then the unlabelled images, which are not scored.
             totals.zero_()
             for _, scores in _predictions(classifier, loader, split.pools.unlabelled, None):
                 totals.index_add_(0, scores["target"].argmax(dim=1), hierarchy.probabilities(scores))

@@ -5,7 +5,8 @@ from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
-from scipy.optimize import linear_sum_assignment
+
+from ..inference.naming import matched_order
 
 MAX_NAMES = 100  # beyond this, rows are too thin to label
 
@@ -28,8 +29,7 @@ def draw_all(tallies_file: Path, folder: Path) -> None:
     with np.load(tallies_file, allow_pickle=False) as stored:
         tallies = dict(stored)
     names, confusion = tallies["classes"], tallies["images_target"]
-    _, matches = linear_sum_assignment(confusion, maximize=True)
-    columns = np.concatenate([matches, np.setdiff1d(np.arange(confusion.shape[1]), matches)])
+    columns = matched_order(confusion)
     axes = ("True class (known ones first)", "Category, in the order of the best match")
     _draw(folder / "confusion.png", confusion[:, columns], "Confusion matrix", list(names), axes, "images")
 

@@ -8,6 +8,7 @@ from ..data.split import Split, draw_split
 from ..data.taxonomy import Taxonomy
 from ..errors import Failed, TaxoscopeError, Unreachable, some
 from ..methods.settings import GcdSettings, TidaSettings
+from ..urls import is_url
 from .config import Config, may_change
 from .run import Run
 
@@ -25,6 +26,11 @@ class Job(NamedTuple):
     estimate: dict[str, Any] | None = None  # of the number of categories, after a survey
     findings: "Findings | None" = None  # of the survey of `discover`
     dry: bool = False  # only time a few steps
+
+    @property
+    def parents(self) -> list[str] | None:
+        """Of the new categories in a given tree, where a survey has already placed them."""
+        return self.findings.parents.tolist() if self.findings and self.split.tree else None
 
     def changes(self) -> list[str]:
         """The settings that are not as the run started with them, among those that a resume must keep."""
@@ -123,12 +129,15 @@ def reopen(folder: Path, data: str | None) -> Job:
     """An existing run, to be scored on its own shards or on others with the same known classes."""
     run = Run(folder).require()
     config, record = run.config(), run.record()
-    stored = record["data"] if "://" in record["data"] else str(folder / record["data"])
-    if data is None and "://" not in stored and not Path(stored).exists():
+    stored = record["data"] if is_url(record["data"]) else str(folder / record["data"])
+    if data is None and not is_url(stored) and not Path(stored).exists():
         raise TaxoscopeError(f"The run's shards are no longer in {stored}. Say where they are with --data.")
     shards, known = Shards(data or stored), tuple(record["split"]["known"])
     shards.verify(VERIFIED_BYTES)
-    split = draw_split(shards, config.split, Taxonomy(record["tree"]) if record["tree"] else None)
+    settings = config.split
+    if set(known) <= set(shards.manifest.classes):
+        settings = settings.model_copy(update={"known_classes": known})
+    split = draw_split(shards, settings, Taxonomy(record["tree"]) if record["tree"] else None)
     if split.pools.known != known:
         raise TaxoscopeError(
             f"{shards.location} has other known classes than {folder} was trained on: {some(split.pools.known)}, "

@@ -132,8 +132,7 @@ class Loop:
     def score(self, step: int) -> Evaluation:
         self._share_buffers()
         job = self.job
-        parents = job.findings.parents.tolist() if job.findings and job.split.tree else None
-        evaluation = evaluate(self.method.final, self.loader, job.split, self.group.ranks, step, parents=parents)
+        evaluation = evaluate(self.method.final, self.loader, job.split, self.group.ranks, step, parents=job.parents)
         scores = {name: value for name, value in evaluation.results.items() if isinstance(value, float)}
         self.log({"step": step, **scores})
         return evaluation

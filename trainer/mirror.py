@@ -18,7 +18,8 @@ from mlflow.exceptions import MlflowException
 
 from ..console import warn
 from ..processes import die_with
-from ..storage import locked, without_secrets
+from ..storage import locked
+from ..urls import without_secrets
 from .config import may_change
 from .run import Run
 from .tracking import SQLITE

@@ -14,7 +14,7 @@ from ..inference.answers import Answerer, write_assignments
 from ..inference.census import Census, take_census
 from ..inference.report.page import write_page
 from ..inference.report.subject import Doubt, Subject
-from ..inference.stored import Description, load_model
+from ..inference.stored import Description, load_categoriser
 from ..inference.survey.findings import Findings
 from ..kernels.collectives import Ranks
 from .inputs import stored_loader
@@ -67,7 +67,7 @@ def write_discoveries(job: Job, description: Description, census: Census, result
 def report(job: Job) -> None:
     if not job.run.finished:
         raise TaxoscopeError(f"{job.run.folder} is not finished. Run its command again first.")
-    classifier, description = load_model(job.run.model_file)
+    classifier, description = load_categoriser(job.run.model_file)
     ids = census_ids(job)
     loader = stored_loader(job, classifier, description, [(ids, 1)])
     census = take_census(classifier, Answerer(description), loader, ids, Ranks())

@@ -17,9 +17,10 @@ from ..data.shards import Shards
 from ..data.source import Source
 from ..data.taxonomy import Taxonomy
 from ..errors import TaxoscopeError
+from ..methods.settings import DiscoverSettings
 from ..storage import locked, replacing
 from .config import Config
-from .feedback import Feedback, gather_feedback
+from .feedback import Feedback, former_parents, gather_feedback
 from .job import Job, prepare
 from .run import Run
 
@@ -37,12 +38,14 @@ def _require_both_kinds(name: str, labels: np.ndarray, config: Config) -> None:
         )
 
 
-def _given_tree(tree: Taxonomy, source: Source, feedback: Feedback) -> Taxonomy:
+def _given_tree(tree: Taxonomy, source: Source, run: Run, feedback: Feedback) -> Taxonomy:
     """Without an earlier round's new categories, and with a place for each that has since been named."""
     stale = {name for name in tree.names if re.fullmatch(r"novel-\d+(\.\d+)?", name) and name not in source.names}
     edges = [edge for edge in tree.edges if stale.isdisjoint(edge)]
     present = {name.casefold() for edge in edges for name in edge}
-    named = {edit.label: edit.parent for edit in feedback.edits.values() if edit.label.casefold() not in present}
+    absent = {name for name in source.names if name.casefold() not in present}
+    named = former_parents(source, absent, run)
+    named |= {edit.label: edit.parent for edit in feedback.edits.values() if edit.label.casefold() not in present}
     edges += [(parent if parent in tree.index else tree.names[0], label) for label, parent in named.items() if label]
     return Taxonomy(edges, tree.source)
 
@@ -56,7 +59,7 @@ def _pack(name: str, run: Run, labels: Path | None, taxonomy: Path | None, skip_
         if tree is None and is_shards(name) and (edges := Shards(name).manifest.taxonomy):
             tree = Taxonomy(edges)
         (run.staging / "shards").mkdir()
-        tree = tree and _given_tree(tree, source, feedback)
+        tree = tree and _given_tree(tree, source, run, feedback)
         write_folder(run.staging / "shards", source, None, tree, stored_side(config.model.image_size), skip_bad)
         say(f"Found {len(source):,} photos in {name}.{source.note()}")
     return feedback
@@ -82,6 +85,14 @@ def _set_aside(run: Run) -> None:
         shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
 
 
+def _try_backbone(config: Config, before: Config) -> None:
+    """One that cannot be loaded must not cost a finished round its place."""
+    if isinstance(config.method, DiscoverSettings) and (config.model, config.method) != (before.model, before.method):
+        from ..methods.discover.network import discovery_backbone
+
+        discovery_backbone(config.model, config.method.finetune)
+
+
 def _open(
     name: str, run: Run, labels: Path | None, taxonomy: Path | None, skip_bad: bool, config: Config, ranks: int
 ) -> Job:
@@ -94,6 +105,8 @@ def _open(
     fingerprint = hashlib.sha256(fresh.shards.manifest.model_dump_json().encode()).hexdigest()
     same = run.input_file.exists() and run.input_file.read_text() == fingerprint
     if not same or (run.started and fresh._replace(run=run).changes()):
+        if run.finished:
+            _try_backbone(config, run.config())
         with run.lock():
             _set_aside(run)
             if feedback:
@@ -109,6 +122,8 @@ def open_round(
     name: str, run: Run, labels: Path | None, taxonomy: Path | None, skip_bad: bool, config: Config, ranks: int
 ) -> Job:
     """The job of the current round, or of a new one. Nothing is touched until the input has passed every check."""
+    if config.method.name != "discover":
+        raise TaxoscopeError(f"method.name={config.method.name} is for `taxoscope train`. Leave it out.")
     run.refuse_foreign()
     if run.started and run.config().method.name != "discover":
         raise TaxoscopeError(f"{run.folder} holds a run of `train`. Give --run a new folder.")

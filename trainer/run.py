@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import TaxoscopeError
-from ..storage import locked, parse_json, replacing, without_secrets, write_json
+from ..storage import locked, parse_json, replacing, write_json
+from ..urls import without_secrets
 from .config import Config, validate
 
 FORMAT = 1
@@ -63,6 +64,8 @@ class Run:
 
     def require(self) -> "Run":
         if not self.started:
+            if past := self.earlier():
+                raise TaxoscopeError(f"{self.folder}'s new round has not begun. The last is in {past[-1].folder}.")
             problem = "is not a run" if self.folder.exists() else "does not exist"
             raise TaxoscopeError(f"{self.folder} {problem}. Give the folder that --run named.")
         return self

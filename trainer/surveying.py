@@ -16,11 +16,11 @@ from ..data.loader import Loader
 from ..data.manifest import Ids
 from ..data.settings import AugmentSettings
 from ..data.split import Pools
-from ..errors import TaxoscopeError
 from ..inference.survey.counting import count_categories
 from ..inference.survey.findings import Findings, survey
 from ..methods.backbones import build_backbone, is_pretrained
-from ..methods.settings import ModelSettings
+from ..methods.discover.network import discovery_backbone
+from ..methods.settings import DiscoverSettings, ModelSettings
 from .group import Group
 from .hardware import use_bfloat16
 from .inputs import fill_together, make_loader
@@ -43,17 +43,17 @@ def _feature_loader(job: Job, group: Group, ids: Ids, told_to_stop: Callable[[],
     """A loader whose centre views are frozen features, which the ranks compute together."""
     config, side = job.config, job.shards.manifest.longest_side
     loader, model = replace(make_loader(job, group.device, group.ranks), rank=0, ranks=1), config.model
-    if not is_pretrained(model):
-        if config.method.name == "discover":
-            raise TaxoscopeError(
-                f"model.backbone={model.backbone} has no pretrained weights, and discover needs them. "
-                "Name a hub id, a folder or a timm name with a tag, or set model.pretrained=true."
-            )
-        if min(side, model.image_size) <= TINY:
-            return loader
+    if isinstance(config.method, DiscoverSettings):
+        backbone = discovery_backbone(model, config.method.finetune)
+    elif is_pretrained(model):
+        backbone = build_backbone(model)
+    elif min(side, model.image_size) <= TINY:
+        return loader
+    else:
         model = ModelSettings(backbone=COUNTING_BACKBONE, image_size=224 if side > 64 else 126)
         loader.views = Views(AugmentSettings(centre_crop=0.875, bicubic=True), model.image_size)
-    backbone = build_backbone(model).eval().to(group.device)
+        backbone = build_backbone(model)
+    backbone.eval().to(group.device)
     backbone.mixed_precision = use_bfloat16(config.train.precision, group.device)
     loader.cached = fill_together(TrunkCache(loader, backbone, 1), [(ids, 1)], group, told_to_stop)
     return loader

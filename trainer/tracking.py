@@ -11,7 +11,7 @@ from pathlib import Path
 from ..console import say, warn
 from ..errors import Failed, Stopped
 from ..processes import stop_signals_held
-from ..storage import without_secrets
+from ..urls import without_secrets
 from .config import TrackingSettings
 from .run import Run
 

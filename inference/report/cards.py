@@ -5,8 +5,9 @@ import io
 from dataclasses import dataclass, field
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import ImageOps
 
+from ...data.images import open_stored
 from ...data.taxonomy import Taxonomy
 from .subject import Subject
 
@@ -110,7 +111,7 @@ def make_branches(subject: Subject, tree: Taxonomy, cards: list[Card]) -> Branch
 
 
 def _thumbnail(stored: bytes) -> str:
-    image: Image.Image = Image.open(io.BytesIO(stored), formats=("JPEG", "PNG"))
+    image = open_stored(stored)
     image.draft("RGB", (THUMBNAIL, THUMBNAIL))
     side, out = min(THUMBNAIL, *image.size), io.BytesIO()
     ImageOps.fit(image.convert("RGB"), (side, side)).save(out, "WEBP", quality=70, lossless=side <= 32, method=2)

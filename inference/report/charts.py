@@ -4,13 +4,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
 from sklearn.manifold import TSNE
 from torch import from_numpy
 
 from ...data.taxonomy import Taxonomy
 from ...methods.method import LEVELS
-from ..naming import level_names
+from ..naming import level_names, matched_order
 from .cards import unit
 from .subject import Subject
 
@@ -107,8 +106,7 @@ def affinities(subject: Subject, tree: Taxonomy) -> Iterator[dict[str, Any]]:
 
 def confusion(subject: Subject) -> dict[str, Any]:
     table, names = subject.tallies["images_target"], subject.description.categories
-    _, matches = linear_sum_assignment(table, maximize=True)
-    order = np.concatenate([matches, np.setdiff1d(np.arange(table.shape[1]), matches)])
+    order = matched_order(table)
     note = "Each row is a true class, the known ones first. Columns are categories, in the order of the best match."
     return _heat(
         "Confusion matrix", note, table[:, order], subject.tallies["classes"].tolist(), [names[n] for n in order]

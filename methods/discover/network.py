@@ -7,13 +7,26 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ...data.taxonomy import Taxonomy
-from ..backbones import Backbone
-from ..last_block import LastBlock
+from ...errors import TaxoscopeError
+from ..backbones import Backbone, build_backbone, is_pretrained
+from ..last_block import LastBlock, require_plain_vit
 from ..method import TEMPERATURE, Classifier, Weights
-from ..settings import DiscoverSettings
+from ..settings import DiscoverSettings, ModelSettings
 
 HIDDEN = 512
 PRIOR_WEIGHT = 32  # images that the stored prior counts for, when it adapts
+
+
+def discovery_backbone(model: ModelSettings, finetune: bool) -> Backbone:
+    if not is_pretrained(model):
+        raise TaxoscopeError(
+            f"model.backbone={model.backbone} has no pretrained weights, and discover needs them. "
+            "Name a hub id, a folder or a timm name with a tag, or set model.pretrained=true."
+        )
+    backbone = build_backbone(model)
+    if finetune:
+        require_plain_vit(backbone)
+    return backbone
 
 
 def metric_width(width: int, known: int) -> int:

@@ -72,3 +72,11 @@ def test_rows_that_match_no_image_are_reported_and_an_ambiguous_one_is_refused(t
     table.write_text("path,label\n1.png,x\n")
     with pytest.raises(TaxoscopeError, match="line 2: '1.png' could be any of 'a/1.png', 'b/1.png'"):
         taxoscope.pack(tmp_path / "in", tmp_path / "again", labels=table)
+
+
+def test_names_that_data_sets_use_are_ordinary_classes_elsewhere(tmp_path):
+    expected = {f"{name}/1.jpg": name for name in ("train", "test", "bus")} | {"JPEGImages/2024/1.jpg": "JPEGImages"}
+    for seed, path in enumerate(expected):
+        picture(tmp_path / "in" / path, seed)
+    (tmp_path / "in/meta").write_text("notes")
+    assert labels(taxoscope.pack(tmp_path / "in", tmp_path / "out")) == expected

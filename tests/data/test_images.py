@@ -3,12 +3,13 @@
 import io
 import json
 import struct
+import sys
 import zlib
 
 import numpy as np
 import pillow_heif
 import pytest
-from helpers import ROOT
+from helpers import ROOT, command
 from PIL import Image
 
 from taxoscope.data.images import Unreadable, standardise
@@ -104,3 +105,23 @@ def test_third_party_samples():
         pixels = found[f"{file.stem.removesuffix('_to8')}.png"].reshape(-1, 3)
         colour, alpha = np.split(np.reshape(json.loads(file.read_text()), (-1, 4)), [3], axis=1)
         assert np.abs(pixels - (colour * alpha / 255 + 255 - alpha)).max() <= 1, file.name
+
+
+def test_one_that_is_stored_whole_is_read_in_another_process(tmp_path):
+    (tmp_path / "large.jpg").write_bytes(saved(Image.new("L", (16_320, 12_240), 90), "JPEG"))
+    code = "from taxoscope.data.images import to_square; print(to_square(open('large.jpg', 'rb').read(), 8)[0].max())"
+    assert command("-c", code, prefix=[sys.executable], cwd=tmp_path).stdout == "90\n"
+
+
+@pytest.mark.parametrize(
+    ("kind", "notes"),
+    [
+        ("PNG", {"exif": b"Exif\0\0not a directory"}),
+        ("WEBP", {"exif": b"Exif\0\0not a directory"}),
+        ("PNG", {"icc_profile": bytes(2**21)}),
+        ("JPEG2000", {}),
+    ],
+    ids=["png exif", "webp exif", "profile", "jp2"],
+)
+def test_sound_pixels_with_odd_metadata(kind, notes):
+    assert_close(read(saved(Image.fromarray(UPRIGHT), kind, **notes)), UPRIGHT, most=12)

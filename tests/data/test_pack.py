@@ -1,13 +1,12 @@
 import io
 import os
-import pickle
 import signal
-import tarfile
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
 from helpers import photo_folder, picture, start, wait_until
-from packed import labels, samples, write_tar
+from packed import labels, samples
 from PIL import Image
 from sklearn.datasets import load_digits
 
@@ -32,7 +31,7 @@ def test_a_folder_keeps_its_pixels_and_labels(tmp_path, capsys):
     assert labels(out) == expected
     for path, (_, pixels) in samples(out).items():
         assert np.array_equal(pixels, Image.open(tmp_path / "in" / path))
-    assert "Ignored 1 files" in capsys.readouterr().err
+    assert "Ignored 1 files that are not images: '.png'" in capsys.readouterr().err
 
 
 def test_digits_read_by_id_are_scikit_learns(digits):
@@ -45,33 +44,6 @@ def test_digits_read_by_id_are_scikit_learns(digits):
     )
     assert packed == sorted(zip(original.target, (image.tobytes() for image in original.images), strict=True))
     assert len(set(shards.index["label"][shards.index["shard"] == 0])) == 10
-
-
-def test_other_peoples_tars(tmp_path):
-    class Trap:
-        def __reduce__(self):
-            return os.mkdir, (str(tmp_path / "unpickled"),)
-
-    image = picture(tmp_path / "a.png", 0).read_bytes()
-    members = {"img.v0.png": image, "img.v0.cls": b"1", "img.v0.pkl": pickle.dumps(Trap()), "img.v1.png": image}
-    (tmp_path / "in").mkdir()
-    write_tar(tmp_path / "in/x-train-0.tar", members | {"../up.png": image, "../up.json": b'{"label": 0}'})
-    write_tar(tmp_path / "in/x-val-0.tar.gz", {"t.png": image, "t.cls": b"0"}, "w:gz")
-    (tmp_path / "names.txt").write_text("cat\ndog\n")
-    out = taxoscope.pack(tmp_path / "in", tmp_path / "out", classes=tmp_path / "names.txt")
-    assert labels(out) == {"img.v0.png": "dog", "img.v1.png": None, "../up.png": "cat", "t.png": "cat"}
-    assert Shards(str(out)).manifest.counts == {"train": 3, "test": 1}
-    assert not (tmp_path / "unpickled").exists() and not (tmp_path / "up.png").exists()
-    assert len(labels(taxoscope.pack(tmp_path / "in/x-train-{0..0}.tar", tmp_path / "range"))) == 3
-
-
-def test_a_tar_cut_between_members_is_named(tmp_path):
-    image = picture(tmp_path / "a.png", 0).read_bytes()
-    tar = write_tar(tmp_path / "cut.tar", {"a.png": image, "b.png": image})
-    with tarfile.open(tar) as opened:
-        os.truncate(tar, opened.getmember("b.png").offset)
-    with pytest.raises(TaxoscopeError, match=r"cut\.tar.*cut short"):
-        taxoscope.pack(tar, tmp_path / "out")
 
 
 @pytest.mark.parametrize(
@@ -95,7 +67,8 @@ def test_label_tables_as_people_save_them(tmp_path, table):
     [
         ("labels", b"path,label\na/1.png,x\na/1.png,y\n", "line 2.*line 3"),
         ("labels", b"path,label\na/1.png,heron, grey\n", "line 2 has more cells"),
-        ("labels", "path,label\na/1.png,héron\n".encode("cp1252"), "CSV UTF-8"),
+        ("labels", "path,label\na/1.png,héron\n".encode("cp1252"), "line 2 is not UTF-8.*CSV UTF-8"),
+        ("labels", b'path,label\na/1.png,"big cat\nb/2.png,eel 12"\n', "line 3: the label .* spans lines"),
         ("labels", b"file,class\na/1.png,x\n", "path and label"),
         ("labels", b"path,label\nelsewhere.png,x\n", "No path"),
         ("taxonomy", b"parent,child\nx,a\ny,a\n", "'a' has two parents, 'x' and 'y'"),
@@ -110,6 +83,26 @@ def test_a_wrong_table_is_explained(tmp_path, option, content, message):
     with pytest.raises(TaxoscopeError, match=message):
         taxoscope.pack(tmp_path / "in", tmp_path / "out", **{option: tmp_path / "table.csv"})
     assert sorted(path.name for path in tmp_path.iterdir()) == ["in", "table.csv"]
+
+
+@pytest.mark.parametrize(
+    ("numbers", "listed", "outcome"),
+    [
+        ("01", "\ufeffcat;\r\n\r\ngrey\u00a0dog;\r\n", None),
+        ("12", "cat\ngrey dog", None),
+        ("01", "My classes\n Class \tnote\ncat\tsmall\ngrey dog\t\n", None),
+        ("37", "ID;class\n7;grey dog\n5;eel\n3;cat\n", None),
+        ("01", "name\ncat\ngrey dog\n", "from 0 to 1, and .* has 3 lines"),
+        ("02", "cat\ncat\ngrey dog\n", "2 different names"),
+        (("001", "002"), "2\n1\n", "no images: '2', '1'"),
+    ],
+)
+def test_a_class_list_names_numbered_labels_only_if_it_fits(tmp_path, numbers, listed, outcome):
+    photo_folder(tmp_path / "in", names=numbers, train=1, test=0)
+    (tmp_path / "list.csv").write_bytes(listed.encode())
+    with pytest.raises(TaxoscopeError, match=outcome) if outcome else nullcontext():
+        out = taxoscope.pack(tmp_path / "in", tmp_path / "out", classes=tmp_path / "list.csv")
+        assert labels(out) == {f"{numbers[0]}/0.png": "cat", f"{numbers[1]}/0.png": "grey dog"}
 
 
 def test_classes_max_side_and_taxonomy(tmp_path):

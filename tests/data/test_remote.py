@@ -13,7 +13,7 @@ import taxoscope
 from taxoscope import TaxoscopeError
 from taxoscope.data import remote
 from taxoscope.data.shards import Shards
-from taxoscope.storage import without_secrets
+from taxoscope.urls import without_secrets
 
 EVERYTHING = np.arange(1797)
 

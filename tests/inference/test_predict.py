@@ -11,13 +11,13 @@ import taxoscope
 from taxoscope import TaxoscopeError
 from taxoscope.inference.answers import Answerer
 from taxoscope.inference.stored import load_model
+from taxoscope.launcher import api
+from taxoscope.methods.settings import GcdSettings
 
 
 def test_predict_repeats_discover_from_a_folder_or_shards(discovered, tmp_path):
     command("predict", discovered / "run", discovered / "photos", "--out", tmp_path / "folder.csv")
-    taxoscope.predict(
-        discovered / "run", taxoscope.pack(discovered / "photos", tmp_path / "s"), tmp_path / "shards.csv"
-    )
+    api.predict(discovered / "run", taxoscope.pack(discovered / "photos", tmp_path / "s"), tmp_path / "shards.csv")
     issued, *found = (
         {row["path"]: (row["category"], row["parent"], row["novel"]) for row in table(file)}
         for file in (discovered / "run/assignments.csv", tmp_path / "folder.csv", tmp_path / "shards.csv")
@@ -51,9 +51,37 @@ def test_an_unsure_leaf_gives_a_broader_node(discovered):
     description = load_model(discovered / "run/model.safetensors")[1]
     answerer = Answerer(description.model_copy(update={"categories": list("abc"), "taxonomy": edges}))
     scores = 0.1 * torch.tensor([[0.6, 0.3, 0.1], [0.3, 0.4, 0.3], [0.25, 0.3, 0.45]]).log()
-    category, confidence, node = answerer(scores)
+    category, confidence, node = answerer({"target": scores})
     assert category.tolist() == [0, 1, 2] and confidence.tolist() == pytest.approx([0.6, 0.4, 0.45])
     assert [answerer.tree.names[number] for number in node] == ["a", "pale", "all"]
+
+
+def test_a_tree_head_gives_the_node(discovered):
+    edges = [("all", "pale"), ("pale", "a"), ("all", "b")]
+    changes = {
+        "categories": ["a", "b", "new"],
+        "known": ["a", "b"],
+        "tree": edges,
+        "taxonomy": [*edges, ("all", "new")],
+    }
+    description = load_model(discovered / "run/model.safetensors")[1]
+    answerer = Answerer(description.model_copy(update=changes | {"method": GcdSettings(tree_head="conditional")}))
+    nodes = torch.tensor([[1, 0.1, 0.9, 0.9], [1, 0.5, 0.5, 0.5], [1, 0.1, 0.9, 0.9]])  # all, b, pale, a
+    _, _, node = answerer({"target": torch.eye(3), "nodes": nodes})
+    assert [answerer.tree.names[number] for number in node] == ["a", "all", "pale"]
+
+
+def test_awkward_files_get_a_plain_ones_answer(discovered, names, tmp_path):
+    plain = Image.open(photo(tmp_path / "plain.png", 77, 1, (48, 32)))
+    (exif := Image.Exif())[0x0112] = 6
+    (tmp_path / "in").mkdir()
+    plain.rotate(90, expand=True).save(tmp_path / "in/turned.JPG", "PNG", exif=exif)
+    plain.convert("CMYK").save(tmp_path / "in/scan.tif")
+    plain.convert("RGBA").save(tmp_path / "in/h\u00e9ron 1.0.webp", lossless=True)
+    (tmp_path / "in/._scan.tif").write_text("resource fork")
+    predictor = taxoscope.load(discovered / "run")
+    (expected,), rows = predictor.predict(plain), predictor.predict(tmp_path / "in")
+    assert [row | {"path": "0"} for row in rows] == [expected] * 3 and expected["category"] == names[1]
 
 
 @pytest.mark.parametrize("kind", ["discover", "tida", "taxogcd"])
@@ -66,10 +94,11 @@ def test_onnx_runtime_gives_the_same_answers_from_the_stated_preprocessing(kind,
         run = request.getfixturevalue("discovered") / "run"
     else:
         settings = {"model.backbone": str(vit_folder), "model.image_size": 32, "train.steps": 1, "train.batch_size": 4}
-        settings |= {"split.taxonomy": None, "split.known_classes": 5, "method.tree_head": "none"}
+        (tmp_path / "tree.csv").write_text("parent,child\n" + "".join(f"mod{n % 2},{n}\n" for n in range(10)))
+        settings |= {"split.taxonomy": str(tmp_path / "tree.csv"), "split.known_classes": 5}
         run, digits = tmp_path / "run", request.getfixturevalue("digits")
         rank(taxoscope.train, "cifar100_hier_taxogcd", digits, run, overrides=settings | {"tracking.enabled": False})
-    session = onnxruntime.InferenceSession(taxoscope.export(run, tmp_path / "model.onnx"))
+    session = onnxruntime.InferenceSession(api.export(run, tmp_path / "model.onnx"))
     notes = session.get_modelmeta().custom_metadata_map
     steps, names = json.loads(notes["preprocessing"]), json.loads(notes["class_names"])
 

@@ -7,6 +7,7 @@ import yaml
 from helpers import ROOT, command, photo_folder, train_arguments
 
 import taxoscope
+from taxoscope.launcher import api
 
 
 def test_help_and_import_leave_torch_alone():
@@ -30,7 +31,7 @@ def test_the_demo_learns_and_says_where_to_look(tmp_path):
 def test_recipes_and_doctor():
     printed = yaml.safe_load(command("recipes", "imagenet100_tida").stdout)
     assert (printed["model"]["backbone"], printed["augment"]["min_area"]) == ("resnet50", 0.2)
-    assert taxoscope.doctor()["kernels"] == "torch (the fused kernels need a CUDA device)"
+    assert api.doctor()["kernels"] == "torch (the fused kernels need a CUDA device)"
 
 
 @pytest.mark.parametrize(
@@ -75,3 +76,8 @@ def test_a_wheel_holds_one_import_name_and_all_of_its_files(tmp_path):
     files = (path for part in parts for path in (ROOT / part).rglob("*.*") if "__pycache__" not in path.parts)
     assert {name.partition("/")[0] for name in names} == {"taxoscope"}
     assert {f"taxoscope/{path.relative_to(ROOT)}" for path in files} <= names
+
+
+def test_an_error_leaves_out_a_urls_password(tmp_path):
+    done = command("pack", "dataset:digits", tmp_path / "out", "--labels", "https://ann:pw@127.0.0.1/l.csv", status=2)
+    assert "127.0.0.1/l.csv" in done.stderr and "ann:pw" not in done.stderr

@@ -80,6 +80,12 @@ def test_a_crash_loop_stops_and_bad_input_is_not_retried(slurm, tmp_path, status
     assert ending(slurm, job) == ("FAILED", restarts)
 
 
+def test_bad_input_on_several_ranks_is_not_retried(slurm, tmp_path):
+    job = submit(slurm, tmp_path, "--gpus-per-node=2", "slurm/imagenet100_tida.sh", "--run", tmp_path / "r", "sead=1")
+    assert ending(slurm, job) == ("FAILED", 0)
+    assert "Did you mean seed?" in (tmp_path / f"{job}.out").read_text()
+
+
 def test_a_cancelled_job_has_time_to_save_and_stays_cancelled(slurm, tmp_path):
     script = f"trap 'sleep 1; touch {tmp_path}/saved; exit 75' TERM; touch {tmp_path}/ready; sleep 200 & wait"
     job = submit(slurm, tmp_path, "--gpus-per-node=1", "slurm/imagenet100_tida.sh", env=stand_in(tmp_path, script))

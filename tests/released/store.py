@@ -16,6 +16,7 @@ from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
 import taxoscope
+from taxoscope.launcher import api
 
 sys.path.append(str(Path(__file__).parents[1]))
 from helpers import photo_folder, unsorted_photos
@@ -51,7 +52,7 @@ def make_everything():
     unsorted_photos(Path("photos"), known=("heron", "egret"), novel=1, labelled=3, unlabelled=7)
     taxoscope.discover("photos", "discover", overrides=VIT)
     for run in ("tida", "taxogcd", "discover"):
-        taxoscope.predict(run, "photos", f"{run}.csv")
+        api.predict(run, "photos", f"{run}.csv")
 
 
 if __name__ == "__main__":

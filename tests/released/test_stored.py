@@ -16,6 +16,7 @@ from safetensors.numpy import load_file, save_file
 import taxoscope
 from taxoscope import TaxoscopeError
 from taxoscope.data.shards import Shards
+from taxoscope.launcher import api
 
 
 @pytest.fixture(params=sorted(Path(__file__).parent.glob("format-*.tar.xz")), ids=lambda path: path.name)
@@ -43,7 +44,7 @@ def test_a_run_predicts_and_scores_as_it_did(stored, run):
     ]
     assert [row["confidence"] for row in rows] == pytest.approx([float(row["confidence"]) for row in before], abs=0.02)
     assert taxoscope.evaluate(stored / run)["all"] == json.loads((stored / run / "results.json").read_text())["all"]
-    assert taxoscope.compare(stored / run)[0]["count"] == 1
+    assert api.compare(stored / run)[0]["count"] == 1
 
 
 def test_a_checkpoint_resumes(stored, rank):

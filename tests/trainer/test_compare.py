@@ -4,8 +4,8 @@ import shutil
 import pytest
 from helpers import command
 
-import taxoscope
 from taxoscope import TaxoscopeError
+from taxoscope.launcher import api
 from taxoscope.trainer import recipes
 
 
@@ -41,4 +41,4 @@ def test_seeds_are_pooled_and_other_differences_are_shown(make_run):
 def test_pitfall_7_protocols_are_never_pooled(make_run):
     runs = make_run("a", "digits_tida", {}), make_run("b", "digits_tida", {}, protocol="gcd")
     with pytest.raises(TaxoscopeError, match=r"different protocols.*ossl.*gcd"):
-        taxoscope.compare(*runs)
+        api.compare(*runs)

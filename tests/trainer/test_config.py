@@ -14,11 +14,12 @@ def test_overrides_are_read_by_the_keys_type():
     assert config.split.known_classes == ("007", "NO", "1.0")
     assert recipes.load("digits_tida", ["split.known_classes=3"]).split.known_classes == 3
     assert recipes.load("digits_tida", ["split.known_classes=1,3"]).split.known_classes == ("1", "3")
+    assert recipes.load("digits_tida", ["train.steps=1.5e4"]).train.steps == 15_000
     assert recipes.load("digits_tida", {"train": {"steps": 5}}).train.batch_size == 64
 
 
 def test_a_file_extends_a_recipe_and_a_saved_config_is_a_recipe(tmp_path):
-    (tmp_path / "mine.yaml").write_text("\ufeffextends: cifar100_trssl\r\ntrain:\r\n  lr: 3e-2\r\n")
+    (tmp_path / "mine.yaml").write_text("\ufeffextends: cifar100_trssl\r\ntrain:\r\n  lr: 3e-2\r\nlog:\r\n")
     config = recipes.load(tmp_path / "mine.yaml")
     assert (config.recipe, config.train.lr, config.method.fine, config.model.stem) == ("mine", 0.03, 0, "3x3")
     (tmp_path / "config.json").write_text(json.dumps(config.model_dump(mode="json")))
@@ -31,6 +32,9 @@ def test_a_file_extends_a_recipe_and_a_saved_config_is_a_recipe(tmp_path):
         ("train.stepz=3", "Unknown key train.stepz. Did you mean train.steps?"),
         ("trian.steps=3", "Unknown key trian.steps. Did you mean train.steps?"),
         ("batch_size=3", "Did you mean train.batch_size?"),
+        ("train.learning_rate=3", "Did you mean train.lr?"),
+        ("method=gcd", "such as method.name"),
+        ("classes=many", "or auto"),
         ("train.steps=0", "train.steps=0 is not allowed. It should be greater than 0"),
         ("train.lr=nan", "train.lr=nan is not allowed"),
         ("train.zero_stage=3", "train.zero_stage=3 is not allowed"),
@@ -54,6 +58,7 @@ def test_a_wrong_setting_is_named(override, message):
         ("a: [", "not valid YAML"),
         ("", "no settings"),
         ("a: &x 1\nb: *x", "alias"),
+        ("train: {steps: 7}\nseed: 1\ntrain: {lr: 1}", "train stands again on line 3"),
     ],
 )
 def test_a_wrong_file_is_named(tmp_path, text, message):

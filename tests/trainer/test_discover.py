@@ -1,32 +1,17 @@
-"""`discover` from folders to tables, and its rounds of feedback."""
+"""`discover` from folders to tables."""
 
-import csv
 import json
+import os
 import shutil
+import signal
 
+import numpy as np
 import pytest
-from helpers import command, losses, photo, small_discovery, table, unsorted_photos
+from helpers import categories, command, losses, photo, small_discovery, start, table, unsorted_photos, wait_until
 
 import taxoscope
 from taxoscope import TaxoscopeError
 from taxoscope.data.taxonomy import Taxonomy
-
-
-@pytest.fixture
-def discover(rank, vit_folder, tmp_path):
-    """Returns the rows of `assignments.csv` by path."""
-
-    def call(folder="photos", run="run", settings=None, **options):
-        overrides = small_discovery(vit_folder) | (settings or {})
-        rank(taxoscope.discover, tmp_path / folder, tmp_path / run, overrides=overrides, **options)
-        return {row["path"]: row for row in table(tmp_path / run / "assignments.csv")}
-
-    return call
-
-
-def categories(rows, tints):
-    """The categories that each true class was given."""
-    return [sorted({rows[path]["category"] for path in tints if tints[path] == t}) for t in sorted(set(tints.values()))]
 
 
 def contents(folder):
@@ -88,51 +73,6 @@ def test_a_wrong_label_is_kept_and_pointed_out_and_nothing_is_invented(discover,
     assert [(row["path"], row["suggestion"]) for row in doubts] == [("heron/misfiled.png", "egret")]
 
 
-def test_rounds_keep_ids_edits_features_and_earlier_results(discover, rank, tmp_path):
-    tints, run = unsorted_photos(tmp_path / "photos", novel=3), tmp_path / "run"
-    first = discover()
-    issued, names = (run / "assignments.csv").read_bytes(), categories(first, tints)
-    assert discover() == first and "already finished" in rank.said and not (run / "rounds").exists()
-
-    # One row is edited in a spreadsheet, which saves with semicolons and decimal commas.
-    with (tmp_path / "edited.csv").open("w", encoding="utf-8-sig", newline="") as file:
-        writer = csv.DictWriter(file, first["heron/0-0.png"], delimiter=";")
-        writer.writeheader()
-        for path, row in first.items():
-            edit = {"category": "stork"} if path == "unlabelled/3-0.png" else {}
-            writer.writerow(row | edit | {"confidence": row["confidence"].replace(".", ",")})
-    names[3] = ["stork"]
-    assert categories(discover(labels=tmp_path / "edited.csv"), tints) == names and "Embedding" not in rank.said
-    assert json.loads((run / "run.json").read_text())["split"]["labelled"] == 3 * 6 + 1
-    assert (run / "rounds/1/assignments.csv").read_bytes() == issued
-
-    (tmp_path / "photos/ibis").mkdir()
-    (tmp_path / "photos/unlabelled/4-0.png").rename(tmp_path / "photos/ibis/4-0.png")
-    tints["ibis/4-0.png"] = tints.pop("unlabelled/4-0.png")
-    for number in range(20):
-        photo(tmp_path / f"photos/{number}.png", number, tint=6)
-        tints[f"{number}.png"] = 6
-    assert categories(discover(), tints) == [*names[:4], ["ibis"], names[5], ["novel-004"]]
-    assert "Embedding 20 images" in rank.said and len(taxoscope.load(run / "rounds/2").categories) == 6
-
-
-def test_a_given_tree_gains_the_new_categories_and_can_be_passed_back(discover, tmp_path):
-    unsorted_photos(tmp_path / "photos")
-    (tmp_path / "tree.csv").write_text("parent,child\nbirds,pale\nbirds,crane\npale,heron\npale,egret\n")
-    rows = discover(taxonomy=tmp_path / "tree.csv")
-    tree = Taxonomy.read(tmp_path / "run/taxonomy.csv")
-    assert sorted(tree.leaves) == ["crane", "egret", "heron", "novel-001", "novel-002"]
-    assert (
-        {*Taxonomy.read(tmp_path / "tree.csv").edges}
-        < {*tree.edges}
-        == {
-            ("birds", "pale"),
-            *((row["parent"], row["category"]) for row in rows.values()),
-        }
-    )
-    assert discover(taxonomy=tmp_path / "run/taxonomy.csv") == rows
-
-
 def test_fine_tuning_moves_the_last_block(discover, tmp_path, vit_folder):
     from safetensors.numpy import load_file
 
@@ -184,3 +124,30 @@ def test_weights_that_cannot_be_downloaded(tmp_path):
     offline = {"HF_HUB_OFFLINE": "1", "HF_HOME": str(tmp_path / "hub")}
     done = command("discover", "photos", "--run", "run", cwd=tmp_path, env=offline, status=2)
     assert "hf download facebook/dinov2-small --local-dir FOLDER" in done.stderr
+
+
+def test_an_interrupted_run_keeps_its_features(vit_folder, tmp_path):
+    unsorted_photos(tmp_path / "photos", unlabelled=400)
+    words = ["discover", tmp_path / "photos", "--run", tmp_path / "run"]
+    words += [f"{key}={value}" for key, value in small_discovery(vit_folder, **{"model.image_size": 160}).items()]
+    process = start(*words, env=(cache := {"TAXOSCOPE_CACHE": str(tmp_path / "cache")}))
+    wait_until(lambda: list(tmp_path.glob("cache/features-*/view-*.npy")))
+    os.killpg(process.pid, signal.SIGKILL)
+    process.communicate()
+    kept = sum(len(np.load(file)) for file in tmp_path.glob("cache/features-*/view-*.npy"))
+    command(*words, env=cache)
+    assert 0 < kept <= sum(len(np.load(file)) for file in tmp_path.glob("cache/features-*/view-*.npy")) == 2030
+
+
+def test_it_is_scored_on_a_fully_labelled_set_and_tracked_when_asked(discover, tmp_path):
+    from mlflow import MlflowClient
+
+    names = ["$a_{$", "=egret", "crane'; --", "avocet", "ibis"]
+    unsorted_photos(tmp_path / "photos", names[:3])
+    discover(settings={"tracking.uri": (uri := f"sqlite:///{tmp_path}/m.db")})
+    (tracked,) = MlflowClient(uri).search_runs(["1"])
+    assert (tracked.info.status, tracked.data.params["classes"]) == ("FINISHED", "5")
+    for tint, name in enumerate(names):
+        for number in range(4):
+            photo(tmp_path / f"truth/{'test' if number else 'train'}/{name}/{number}.png", 50 + number, tint)
+    assert taxoscope.evaluate(tmp_path / "run", taxoscope.pack(tmp_path / "truth", tmp_path / "s"))["all"] == 100

@@ -21,6 +21,17 @@ def names() -> list[str]:
     return sorted(path.stem for path in _PACKAGED.glob("[!_]*.yaml"))
 
 
+class _Loader(yaml.BaseLoader):
+    """YAML would keep the last of two equal keys, and drop a whole section in silence."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
+        first: dict[str, yaml.Node] = {}
+        for key, _ in node.value:
+            if first.setdefault(str(key.value), key) is not key:
+                raise yaml.YAMLError(f"the key {key.value} stands again on line {key.start_mark.line + 1}")
+        return super().construct_mapping(node, deep)
+
+
 def _parse(text: str, source: object) -> Any:
     """Scalars stay text until the key's type reads them, so `1e-4` is a number and the class `007` a name."""
     try:
@@ -31,7 +42,7 @@ def _parse(text: str, source: object) -> Any:
             depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
             if depth > MAX_DEPTH:
                 raise TaxoscopeError(f"{source} is nested more than {MAX_DEPTH} deep. Settings need three levels.")
-        return yaml.load(text, yaml.BaseLoader)
+        return yaml.load(text, _Loader)
     except yaml.YAMLError as error:
         raise TaxoscopeError(f"{source} is not valid YAML: {' '.join(str(error).split())}. Correct it.") from None
 
@@ -55,7 +66,7 @@ def _read(path: Path, below: tuple[Path, ...] = ()) -> dict[str, Any]:
     flat: dict[str, Any] = {}
     for parent in parents if isinstance(parents, list) else [parents]:
         flat |= _read(_locate(str(parent), path.parent), (*below, path))
-    return flat | {"recipe": path.stem} | dict(flatten(content))
+    return flat | {"recipe": path.stem} | dict(flatten({key: value for key, value in content.items() if value != ""}))
 
 
 def _override(text: str) -> tuple[str, Any]:
@@ -65,9 +76,10 @@ def _override(text: str) -> tuple[str, Any]:
     return key.strip(), _parse(value, key) if value.lstrip().startswith("[") else value.strip()
 
 
-def load(recipe: str | Path, overrides: Overrides = ()) -> Config:
+def load(recipe: str | Path, *overrides: Overrides) -> Config:
     flat = _read(_locate(str(recipe), Path()))
-    flat |= dict(flatten(overrides) if isinstance(overrides, Mapping) else map(_override, overrides))
+    for changes in overrides:
+        flat |= dict(flatten(changes) if isinstance(changes, Mapping) else map(_override, changes))
     nested: dict[str, Any] = {}
     for key, value in flat.items():
         section, dot, name = key.partition(".")
