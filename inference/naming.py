@@ -52,13 +52,14 @@ def level_names(
 ) -> tuple[list[str], dict[int, tuple[int, str]]]:
     """Each category's group or the root, and by fine prototype the category and name of each subgroup.
 
-    A prototype belongs to the one it is most alike on the next level. An only child makes no node.
+    A prototype belongs to the one it is most alike on the next level, if it is at all. An only child makes no node.
     """
     taken, root = set(categories), _unused("root", categories)
     groups, subgroups = [root] * len(categories), dict[int, tuple[int, str]]()
     if "coarse" in affinities:
-        chosen = affinities["coarse"].argmax(dim=1).tolist()
-        shared = [group for group in dict.fromkeys(chosen) if 1 < chosen.count(group) < len(chosen)]
+        strengths, best = affinities["coarse"].max(dim=1)
+        chosen = best.masked_fill(strengths <= 0, -1).tolist()
+        shared = [group for group in dict.fromkeys(chosen) if group >= 0 and 1 < chosen.count(group) < len(chosen)]
         groups = [_unused(f"group-{shared.index(group) + 1}", taken) if group in shared else root for group in chosen]
     if "fine" in affinities:
         strengths, owners = affinities["fine"].max(dim=0)

@@ -92,10 +92,12 @@ def affinities(subject: Subject, tree: Taxonomy) -> Iterator[dict[str, Any]]:
         centres, sums = unit(subject.census.centroids), np.zeros((len(parents), subject.census.centroids.shape[1]))
         np.add.at(sums, of, centres)
         table, columns = centres @ unit(sums).T, [tree.names[parent] for parent in parents]
-    order = table.argmax(axis=1).argsort(kind="stable")
-    if len(columns) > 1:
+    order, used = np.lexsort((table.argmax(axis=1), ~table.any(axis=1))), np.flatnonzero(table.any(axis=0))
+    if len(used) > 1:
         note = "How alike each category (row) is to each broader group (column)."
-        yield _heat("Categories and groups", note, table[order], names[order].tolist(), columns)
+        yield _heat(
+            "Categories and groups", note, table[order][:, used], names[order].tolist(), [columns[n] for n in used]
+        )
     if (table := tallies.get("affinity_fine")) is not None and table.any():
         used = np.flatnonzero(table.any(axis=0))
         used = used[table[order][:, used].argmax(axis=0).argsort(kind="stable")]

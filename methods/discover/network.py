@@ -14,6 +14,7 @@ from ..method import TEMPERATURE, Classifier, Weights
 from ..settings import DiscoverSettings, ModelSettings
 
 HIDDEN = 512
+LEAST_AFFINITY = 0.4  # to a group. Below it lies the group of leftovers, which have nothing in common.
 PRIOR_WEIGHT = 32  # images that the stored prior counts for, when it adapts
 
 
@@ -108,4 +109,4 @@ class DiscoverNetwork(Classifier):
 
     def affinities(self) -> dict[str, Tensor]:
         target, coarse, fine = self.centroids.split(self._sizes)
-        return {"coarse": target @ coarse.T, "fine": target @ fine.T}
+        return {"coarse": F.threshold(target @ coarse.T, LEAST_AFFINITY, 0), "fine": target @ fine.T}

@@ -8,7 +8,7 @@ from sklearn.metrics import adjusted_rand_score
 from sklearn.neighbors import NearestNeighbors
 
 from taxoscope.data.taxonomy import Taxonomy
-from taxoscope.inference.naming import inherited_names, novel_names
+from taxoscope.inference.naming import inherited_names, learned_taxonomy, novel_names
 from taxoscope.inference.survey.calibration import fit_sharpness
 from taxoscope.inference.survey.counting import count_categories
 from taxoscope.inference.survey.placement import place
@@ -72,3 +72,9 @@ def test_neighbours_and_k_means_with_and_without_faiss(faiss, monkeypatch):
     assert neighbours.engine().startswith("Faiss" if faiss else "torch")
     assert neighbours.nearest(features, 3).tolist() == NearestNeighbors().fit(features).kneighbors(None, 3)[1].tolist()
     assert neighbours.k_means(features, features[::30]).tolist() == truth.tolist()
+
+
+def test_categories_that_are_like_no_group_hang_from_the_root():
+    affinities = torch.tensor([[0.8, 0.1], [0.7, 0], [0, 0], [0, 0], [0, 0.9]])
+    expected = [("root", "group-1"), ("group-1", "a"), ("group-1", "b"), ("root", "c"), ("root", "d"), ("root", "e")]
+    assert learned_taxonomy("abcde", {"coarse": affinities}) == expected
