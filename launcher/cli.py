@@ -210,7 +210,7 @@ def recipes(
     """List the recipes, or print one with every setting."""
     found = api.recipes(name)
     if name:
-        _show(yaml.safe_dump(found, sort_keys=False).rstrip())
+        _show(yaml.safe_dump(found, sort_keys=False, allow_unicode=True).rstrip())
     else:
         _show("\n".join(f"{recipe:24}{description}" for recipe, description in found.items()))
 
@@ -241,6 +241,7 @@ def _run() -> int:
 
 
 def main() -> None:
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     status = _run()
     if "RANK" in os.environ:
         leave(status)

@@ -81,3 +81,9 @@ def test_a_wheel_holds_one_import_name_and_all_of_its_files(tmp_path):
 def test_an_error_leaves_out_a_urls_password(tmp_path):
     done = command("pack", "dataset:digits", tmp_path / "out", "--labels", "https://ann:pw@127.0.0.1/l.csv", status=2)
     assert "127.0.0.1/l.csv" in done.stderr and "ann:pw" not in done.stderr
+
+
+def test_a_name_that_the_terminal_cannot_show_is_spelled_out(tmp_path):
+    (tmp_path / "h\u00e9ron.yaml").write_text("extends: digits_tida\n")
+    shown = command("recipes", tmp_path / "h\u00e9ron.yaml", env={"PYTHONIOENCODING": "ascii"}).stdout
+    assert "h\\xe9ron" in shown.casefold()
