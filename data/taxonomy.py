@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from ..console import say
 from ..errors import TaxoscopeError, some
 from .lists import packaged
 from .tables import read_table, respell
@@ -78,6 +79,8 @@ class Taxonomy:
                 raise TaxoscopeError(
                     f"{path}, line {line}: {parent!r} and {twin!r} differ only in letter case. Spell them alike."
                 )
+        if len(tops := sorted({parent for parent, _ in edges} - first.keys() - {*declared})) > 1:
+            say(f"{path} has several top-level nodes, which get a common root: {some(tops, 10)}.")  # or a misspelling
         return cls(edges, path, declared)
 
     @classmethod

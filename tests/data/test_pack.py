@@ -105,7 +105,7 @@ def test_a_class_list_names_numbered_labels_only_if_it_fits(tmp_path, numbers, l
         assert labels(out) == {f"{numbers[0]}/0.png": "cat", f"{numbers[1]}/0.png": "grey dog"}
 
 
-def test_classes_max_side_and_taxonomy(tmp_path):
+def test_classes_max_side_and_taxonomy(tmp_path, capsys):
     photo_folder(tmp_path / "in", size=(40, 20))
     (tmp_path / "classes.txt").write_text("class02\r\n\r\nclass00\r\n")
     (tmp_path / "tree.csv").write_text("parent,child\nx,class00\ny,class02\n")
@@ -115,6 +115,8 @@ def test_classes_max_side_and_taxonomy(tmp_path):
     assert (manifest.classes, manifest.counts) == (["class02", "class00"], {"train": 20, "test": 6})
     assert manifest.taxonomy == [("root", "x"), ("root", "y"), ("x", "class00"), ("y", "class02")]
     assert {pixels.shape for _, pixels in samples(out).values()} == {(5, 10, 3)}
+    said = capsys.readouterr().err
+    assert "get a common root: 'x', 'y'" in said and "Leaving out 26 images" in said
 
 
 def test_unreadable_images_are_all_listed_or_recorded(tmp_path):
