@@ -53,8 +53,9 @@ def write_folder(
     tree: Taxonomy | None,
     max_side: int | None,
     skip_bad: bool,
+    record: object = manifest.NAME,
 ) -> manifest.Manifest:
-    """Fill an empty folder. `listed` is a file of the classes to keep."""
+    """Fill an empty folder. `listed` is a file of the classes to keep, and `record` where the skipped are listed."""
     classes = choose_classes(source, listed)
     tree = tree and tree.spelled_as(classes)
     if tree:
@@ -63,7 +64,7 @@ def write_folder(
     written = write_shards(source, dealt, classes, max_side)
     bad = {source.item(image).path: reason for image, reason in written.unreadable.items()}
     images = np.concatenate(list(dealt.values()))
-    report_unreadable(bad, len(images), skip_bad, manifest.NAME)
+    report_unreadable(bad, len(images), skip_bad, record)
     images = images[~np.isin(images, list(written.unreadable))]
     np.save(folder / "index.npy", written.rows, allow_pickle=False)
     with (folder / "paths.jsonl").open("w") as file:

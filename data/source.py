@@ -63,7 +63,8 @@ class Source:
         self._held_out.append(split == "test")
 
     def ignore(self, name: str) -> None:
-        self.ignored[os.path.splitext(name)[1].casefold() or "no suffix"] += 1
+        kind = "hidden" if name.startswith(".") else os.path.splitext(name)[1].casefold()
+        self.ignored[kind or "no suffix"] += 1
 
     def spool(self, content: bytes, path: str, label: str | None, split: str) -> None:
         """Add an image that has no file of its own."""

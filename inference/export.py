@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from .. import __version__
+from ..console import say
 from ..errors import TaxoscopeError
 from ..methods.method import TEMPERATURE, Classifier
 from ..storage import replacing
@@ -29,6 +30,7 @@ def export(model_file: Path, out: Path) -> None:
     if out.suffix.casefold() != ".onnx" or out.is_dir():
         raise TaxoscopeError(f"{out} is not a name for an ONNX file. Give one such as model.onnx.")
     classifier, description = load_categoriser(model_file)
+    say(f"Exporting {len(description.categories):,} categories. This takes about half a minute.")
     size = description.architecture.image_size
     preprocessing = {
         "steps": "Turn the image upright and make it RGB. Cut the central square whose side is `centre_crop` of "

@@ -27,7 +27,7 @@ AsJson = Annotated[bool, Option("--json", help="Print JSON, and nothing else, on
 Labels = Annotated[Path | None, Option(metavar="FILE", help="A table with columns path and label.")]
 Tree = Annotated[Path | None, Option(metavar="FILE", help="A table with columns parent and child.")]
 SkipBad = Annotated[bool, Option("--skip-bad", help="Record unreadable images and go on.")]
-Settings = Annotated[list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Changes to the recipe.")]
+Settings = Annotated[list[str] | None, Argument(metavar="KEY=VALUE", help="Settings, as docs/settings.md lists them.")]
 Processes = Annotated[int | None, Option(metavar="N", help="Ranks on this machine, one a GPU. Default: 1.")]
 OwnData = Annotated[str | None, Option(metavar="DIR", help="Shards. Default: those it trained on.")]
 Adapt = Annotated[bool, Option("--adapt", help="Adapt to each batch first, without labels.")]
@@ -188,7 +188,8 @@ def evaluate(
 
 @app.command()
 def compare(
-    runs: Annotated[list[Path], Argument(metavar="RUN...", help="Finished runs.")], as_json: AsJson = False
+    runs: Annotated[list[Path], Argument(metavar="RUN...", help="Finished runs, or folders of them.")],
+    as_json: AsJson = False,
 ) -> None:
     """Mean and spread over seeds, beside the published figure."""
     from ..trainer.comparison import as_markdown

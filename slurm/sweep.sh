@@ -30,6 +30,7 @@ if ((SLURM_ARRAY_TASK_MIN == 0 && SLURM_ARRAY_TASK_MAX == 23 && tasks > 24)); th
 fi
 read -ra row <<<"${rows[SLURM_ARRAY_TASK_ID % ${#rows[@]}]}"
 seed=$((SLURM_ARRAY_TASK_ID / ${#rows[@]}))
+export MLFLOW_TRACKING_URI=${MLFLOW_TRACKING_URI:-sqlite:///$RUN/mlflow.db}  # one store for all rows
 RUN=$RUN/${row[0]//\//_}/seed-$seed
 SETTINGS+=("${row[@]:1}" "seed=$seed")
 train "$recipe"

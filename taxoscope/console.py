@@ -52,7 +52,7 @@ def warn(text: str) -> None:
 def progress(title: str, total: int, start: int = 0) -> Iterator[Callable[[int, str], None]]:
     """Yield `show(done, note)`. A terminal gets a bar, and a log gets a line now and then."""
     title = title[:1].upper() + title[1:]
-    if sys.stderr.isatty() and is_first_rank():
+    if total and sys.stderr.isatty() and is_first_rank():
         note = TextColumn("{task.fields[note]}", markup=False)
         columns = TextColumn(title), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn(), note
         with Progress(*columns, console=_terminal(), transient=True) as bar:

@@ -48,7 +48,15 @@ def _summarise(values: list[float]) -> dict[str, float | None]:
     return {"mean": statistics.fmean(values), "std": statistics.stdev(values) if len(values) > 1 else None}
 
 
+def _runs_in(folder: Path) -> list[Path]:
+    """Itself if it is a run, and otherwise those of an array or a sweep."""
+    below = [] if Run(folder).started else [*sorted(folder.glob("*")), *sorted(folder.glob("*/seed-*"))]
+    return [path for path in below if Run(path).started] or [folder]
+
+
 def compare(folders: list[Path]) -> list[dict[str, Any]]:
+    given = [folder for folder in folders if not folder.name.startswith(("mlflow.db", "mlartifacts"))] or folders
+    folders = [run for folder in given for run in _runs_in(folder)]
     runs = [_read(folder) for folder in {folder.resolve(): folder for folder in folders}.values()]
     protocols = {run["results"]["protocol"]: run["folder"] for run in runs}
     if len(protocols) > 1:

@@ -60,8 +60,9 @@ def _pack(name: str, run: Run, labels: Path | None, taxonomy: Path | None, skip_
             tree = Taxonomy(edges)
         (run.staging / "shards").mkdir()
         tree = tree and _given_tree(tree, source, run, feedback)
-        write_folder(run.staging / "shards", source, None, tree, stored_side(config.model.image_size), skip_bad)
         say(f"Found {len(source):,} photos in {name}.{source.note()}")
+        side = stored_side(config.model.image_size)
+        write_folder(run.staging / "shards", source, None, tree, side, skip_bad, run.skipped_file)
     return feedback
 
 

@@ -79,6 +79,7 @@ def mirrored(run: Run, settings: TrackingSettings, enabled: bool = True) -> Iter
         yield
         return
     uri = tracking_uri(run, settings)
+    say(f"Tracked in MLflow at {without_secrets(uri)}.")
     mirror, status = Mirror(run, uri), "FAILED"
     try:
         yield

@@ -98,7 +98,9 @@ def make_loop(
     record_passes(method, group.device)
     saver = Saver(job.run, method, engine, group, config.checkpoint.keep)
     settled = round(max(config.train.warmup, 0.25) * config.train.steps)
-    health = Health(method.term_names, config.class_count, group.ranks, min(settled, 5000))
+    # A survey's categories are settled, and one whose photos are all labelled wins no others.
+    watched_from = config.train.steps + 1 if job.findings else min(settled, 5000)
+    health = Health(method.term_names, config.class_count, group.ranks, watched_from)
     return Loop(job, group, method, engine, loader, saver, health)
 
 

@@ -76,7 +76,7 @@ class TrunkCache:
             raise TaxoscopeError(f"{path} is damaged. Remove it, and it will be made again.") from None
 
     @torch.no_grad()
-    def _store(self, ids: Ids, view: int) -> None:
+    def _store(self, ids: Ids, view: int, show: Callable[[int, str], None], done: int) -> None:
         images, size = self._loader.images(), self._loader.chunk_size
         kind: View = "weak" if view else "centre"
 
@@ -86,7 +86,11 @@ class TrunkCache:
         chunks = ahead(fetch, np.split(ids, range(size, len(ids), size)), depth=2)
         entries = np.empty(len(ids), self._entry)
         entries["digest"] = self._digests[ids]
-        entries["tokens"] = torch.cat([self._trunk(images.draw(chunk)[0]).half() for chunk in chunks]).cpu().numpy()
+        outputs = []
+        for chunk in chunks:
+            outputs.append(self._trunk(images.draw(chunk)[0]).half())
+            show(done := done + len(outputs[-1]), "")
+        entries["tokens"] = torch.cat(outputs).cpu().numpy()
         with replacing(self._folder / f"view-{view}-{uuid.uuid4().hex}.npy") as scratch, scratch.open("wb") as file:
             np.save(file, entries, allow_pickle=False)
 
@@ -116,8 +120,8 @@ class TrunkCache:
             for ids, view in work:
                 if told_to_stop():
                     return
-                self._store(ids, view)
-                show(done := done + len(ids), "")
+                self._store(ids, view, show, done)
+                done += len(ids)
 
     def fetch(self, ids: Ids, views: tuple[View, ...], dice: list[Dice]) -> Any:
         """An image's weak views are stored ones in turn, the evaluation's among them."""

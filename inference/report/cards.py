@@ -68,8 +68,8 @@ def make_cards(subject: Subject, tree: Taxonomy) -> list[Card]:
     for number in shown:
         members = np.flatnonzero(category == number)
         free = members[~census.labelled[members]]
-        unsure = free[confidence[free] < SURE]
-        doubtful = unsure[confidence[unsure].argsort(kind="stable")][: min(round(DOUBTFUL * room), len(members) // 2)]
+        worst_first = free[np.lexsort((census.strength[free], confidence[free].clip(max=SURE)))]
+        doubtful = worst_first[: min(round(DOUBTFUL * room), len(members) // 2)]
         rest = np.setdiff1d(members, doubtful)
         typical = rest[(-census.strength[rest]).argsort(kind="stable")][: round(TYPICAL * room)]
         cosines = np.where(np.arange(known) == number, -2, centroids[:known] @ centroids[number])

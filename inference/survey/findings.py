@@ -17,7 +17,7 @@ from ...methods.discover.network import group_count
 from ...methods.method import Guide
 from ...storage import replacing
 from ..naming import inherited_names, novel_names
-from .calibration import fit_sharpness, held_out_cosines
+from .calibration import fit_sharpness, held_out_cosines, usual_reach
 from .counting import Count
 from .mixture import TEMPERATURE, looseness
 from .placement import level_centroids, place
@@ -107,6 +107,7 @@ def survey(
         "projection": count.projection,
         "prototypes": prototypes,
         "sharpness": torch.tensor(sharpness),
+        "reach": usual_reach(count.rows @ prototypes.T, cosines),
         "log_prior": log_prior,
         "centroids": centroids,
         "ancestry": ancestry,

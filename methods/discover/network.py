@@ -43,6 +43,7 @@ class DiscoverNetwork(Classifier):
     centre: Tensor
     projection: Tensor
     sharpness: Tensor
+    reach: Tensor  # the cosine distance from its prototype within which an ordinary image lies
     log_prior: Tensor
     centroids: Tensor  # of the categories, then the groups, then two subgroups of each category; 0 if unused
     ancestry: Tensor  # (categories, nodes): that a category lies under each node of the given tree
@@ -58,6 +59,7 @@ class DiscoverNetwork(Classifier):
             "centre": (backbone.width,),
             "projection": (backbone.width, width),
             "sharpness": (),
+            "reach": (),
             "log_prior": (classes,),
             "centroids": (sum(self._sizes), backbone.width),
             "ancestry": (classes, len(tree.names) if tree else 0),
@@ -89,7 +91,9 @@ class DiscoverNetwork(Classifier):
         return self.sharpness * features @ F.normalize(self.prototypes).T
 
     def _scores(self, centred: Tensor, logits: Tensor) -> dict[str, Tensor]:
-        features = F.normalize(centred)
+        """An image far from every prototype keeps its category, with less confidence."""
+        distance = 1 - (self.whitened(centred) @ F.normalize(self.prototypes).T).amax(dim=1, keepdim=True)
+        logits, features = logits * (self.reach / torch.maximum(distance, self.reach)) ** 3, F.normalize(centred)
         _, coarse, fine = (features @ self.centroids.T).split(self._sizes, dim=1)
         scores = {"target": logits * TEMPERATURE, "coarse": coarse, "fine": fine, "features": features}
         return scores | ({"nodes": logits.softmax(dim=1) @ self.ancestry} if self.ancestry.shape[1] else {})

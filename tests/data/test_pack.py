@@ -31,7 +31,7 @@ def test_a_folder_keeps_its_pixels_and_labels(tmp_path, capsys):
     assert labels(out) == expected
     for path, (_, pixels) in samples(out).items():
         assert np.array_equal(pixels, Image.open(tmp_path / "in" / path))
-    assert "Ignored 1 files that are not images: '.png'" in capsys.readouterr().err
+    assert "Ignored 1 files that are not images: 'hidden'" in capsys.readouterr().err
 
 
 def test_digits_read_by_id_are_scikit_learns(digits):

@@ -110,3 +110,9 @@ def test_onnx_runtime_gives_the_same_answers_from_the_stated_preprocessing(kind,
     rows = taxoscope.load(run).predict(images)
     assert [names[best] for best in probabilities.argmax(axis=1)] == [row["category"] for row in rows]
     assert probabilities.max(axis=1) == pytest.approx([row["confidence"] for row in rows], abs=2e-3)
+
+
+def test_a_photo_like_no_category_is_not_sure(discovered, tmp_path):
+    files = [photo(tmp_path / "heron.png", 77, 0), picture(tmp_path / "stray.png", 0, (32, 32), colour=[0, 110, 200])]
+    usual, stray = taxoscope.load(discovered / "run").predict(files)
+    assert usual["confidence"] > 0.9 > stray["confidence"]

@@ -35,6 +35,8 @@ def test_seeds_are_pooled_and_other_differences_are_shown(make_run):
     assert (pooled["differs"], alone["differs"]) == ({"train.lr": 0.5}, {"train.lr": 0.1})
     assert (pooled["published"]["all"], alone["departures"]) == (65.3, ["train.steps", "train.lr"])
     table = command("compare", *runs).stdout
+    (runs[0].parent / "mlartifacts").mkdir()
+    assert api.compare(runs[0].parent) == api.compare(*sorted(runs[0].parent.iterdir())) != []
     assert "63.0 ± 3.6" in table and "65.3 / 73.3 / 56.6" in table and "These runs changed train.steps." in table
 
 
