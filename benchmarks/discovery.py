@@ -81,7 +81,7 @@ def summarise(outcomes: list[dict[str, Any]]) -> dict[str, Any]:
     return {
         "tasks": len(rest),
         **{key: fmean(o[key] for o in rest) for key in ("all", "k_means", "in_range", "confidence", "right_when_sure")},
-        "wins": sum(o["all"] > o["k_means"] for o in rest),
+        "wins": sum(bool(o["all"] > o["k_means"]) for o in rest),
         "within_15_percent": sum(abs(o["estimate"] - o["classes"]) <= 0.15 * o["classes"] for o in rest),
         "called_novel_when_none_is": [o["called_novel"] for o in none],
         "placed": len(placed),
