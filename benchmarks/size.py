@@ -1,28 +1,28 @@
 """How `pack`, a pass through the loader and `predict` grow with the number of images.
 
-python -m benchmarks.size
+python -m benchmarks.size [MOST]
 """
 
 import importlib
 import io
 import json
-import resource
 import subprocess
 import sys
 import tarfile
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
+import psutil
 from PIL import Image
 
 import taxoscope
 from taxoscope.launcher import api
 
-BATCH, PER_TAR = 1024, 10_000
-SIZES = {"pack": (100_000, 1_000_000), "pass": (100_000, 1_000_000), "predict": (PER_TAR, 100_000)}
+BATCH, PER_TAR, FEW = 1024, 10_000, 100_000
 
 
 def _write_tar(folder: Path, start: int) -> None:
@@ -52,8 +52,8 @@ def _pass(folder: Path) -> None:
         pass
 
 
-def one(work: str, folder: Path) -> dict[str, float]:
-    """In a process of its own. Time leaves out imports, and memory is the peak of any one process."""
+def one(work: str, folder: Path) -> float:
+    """Seconds, without the imports."""
     works = {
         "pack": lambda: taxoscope.pack(folder / "tars", folder / "shards"),
         "pass": lambda: _pass(folder),
@@ -62,27 +62,33 @@ def one(work: str, folder: Path) -> dict[str, float]:
     importlib.import_module("taxoscope.data.pack" if work == "pack" else "taxoscope.trainer.inputs")
     began = time.perf_counter()
     works[work]()
-    peak = max(resource.getrusage(who).ru_maxrss for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
-    return {"seconds": time.perf_counter() - began, "bytes": 1024 * peak}
+    return time.perf_counter() - began
 
 
 def _measured(work: str, folder: Path) -> dict[str, float]:
-    """A child's peak memory starts from its parent's, which is why this process never imports torch."""
-    command = [sys.executable, "-m", "benchmarks.size", work, str(folder)]
-    return dict(json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout))
+    """Memory is any one process's peak, without mapped files: the system drops torch's pages, which hides growth."""
+    peak, command = 0, [sys.executable, "-m", "benchmarks.size", work, str(folder)]
+    with psutil.Popen(command, stdout=subprocess.PIPE) as child:
+        while child.poll() is None:
+            with suppress(psutil.NoSuchProcess):
+                sizes = [process.memory_info() for process in (child, *child.children())]
+                peak = max(peak, *(size.rss - size.shared for size in sizes))
+            time.sleep(0.05)
+        return {"seconds": float(child.stdout.read()), "bytes": peak}
 
 
-def growth() -> None:
+def growth(most: int = 1_000_000) -> None:
+    sizes = {"pack": (FEW, most), "pass": (FEW, most), "predict": (PER_TAR, FEW)}
     with tempfile.TemporaryDirectory() as scratch:
         root = Path(scratch)
-        for count in sorted({count for counts in SIZES.values() for count in counts}):
+        for count in sorted({count for counts in sizes.values() for count in counts}):
             (root / f"{count}/tars").mkdir(parents=True)
         with ProcessPoolExecutor() as pool:
             tars = [(folder, start) for folder in root.iterdir() for start in range(0, int(folder.name), PER_TAR)]
             list(pool.map(_write_tar, *zip(*tars, strict=True)))
         small = taxoscope.pack(root / f"{PER_TAR}/tars", root / f"{PER_TAR}/shards")
         taxoscope.train("digits_tida", small, root / "run", overrides={"train.steps": 1, "tracking.enabled": False})
-        for work, (few, many) in SIZES.items():
+        for work, (few, many) in sizes.items():
             first, second = (_measured(work, root / str(count)) for count in (few, many))
             each = [1e6 * first["seconds"] / few, 1e6 * second["seconds"] / many]
             figures = {
@@ -94,7 +100,7 @@ def growth() -> None:
 
 
 if __name__ == "__main__":
-    if sys.argv[1:]:
-        print(json.dumps(one(sys.argv[1], Path(sys.argv[2]))))
+    if sys.argv[2:]:
+        print(one(sys.argv[1], Path(sys.argv[2])))
     else:
-        growth()
+        growth(*map(int, sys.argv[1:]))
