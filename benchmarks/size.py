@@ -74,6 +74,8 @@ def _measured(work: str, folder: Path) -> dict[str, float]:
                 sizes = [process.memory_info() for process in (child, *child.children())]
                 peak = max(peak, *(size.rss - size.shared for size in sizes))
             time.sleep(0.05)
+        if child.returncode:
+            raise subprocess.CalledProcessError(child.returncode, command)
         return {"seconds": float(child.stdout.read()), "bytes": peak}
 
 

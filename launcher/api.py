@@ -95,7 +95,7 @@ def pack(
 def train(
     recipe: Location,
     data: Location,
-    run: Location,
+    run: Location | None = None,
     *,
     nproc: int | None = None,
     overrides: "Overrides" = (),
@@ -104,13 +104,15 @@ def train(
     """Train and evaluate, or resume, and return the contents of `results.json`.
 
     `overrides` is `{"train.steps": 100}` or `["train.steps=100"]`. Under a launcher this process
-    becomes a rank; otherwise it starts `nproc` of them. `dry_run` stores nothing, and returns the split and
-    an estimate of time and memory.
+    becomes a rank; otherwise it starts `nproc` of them. `dry_run` needs no `run`, stores nothing, and returns the
+    split and an estimate of time and memory.
     """
     from ..trainer import recipes
     from ..trainer.job import prepare
 
-    job = prepare(recipes.load(recipe, overrides), str(data), Path(run), _ranks(nproc))
+    if run is None and not dry_run:
+        raise TaxoscopeError("Training needs a folder for its checkpoints and results. Give --run DIR.")
+    job = prepare(recipes.load(recipe, overrides), str(data), Path(".dry-run" if run is None else run), _ranks(nproc))
     return (_rehearse if dry_run else _carry_out)(job, str(data), nproc)
 
 

@@ -16,7 +16,7 @@ from typer import Argument, Option
 from .. import __version__
 from ..console import SCORE_TITLES, is_first_rank, printable
 from ..errors import Stopped, TaxoscopeError, explain, some
-from ..processes import leave
+from ..processes import collect_seldom, leave
 from ..urls import without_secrets
 from . import api
 
@@ -109,8 +109,8 @@ def pack(
 def train(
     recipe: Annotated[str, Argument(metavar="RECIPE", help="A packaged recipe or a YAML file.")],
     data: Annotated[str, Option(metavar="DIR", help="Shards: a folder, or an HTTP or S3 URL.")],
-    run: Annotated[Path, Option(metavar="DIR", help="The run's folder.")],
     overrides: Settings = None,
+    run: Annotated[Path | None, Option(metavar="DIR", help="The run's folder. A dry run needs none.")] = None,
     nproc: Processes = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Check the data, and estimate time and memory.")] = False,
 ) -> None:
@@ -243,6 +243,7 @@ def _run() -> int:
 
 def main() -> None:
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    collect_seldom()
     status = _run()
     if "RANK" in os.environ:
         leave(status)

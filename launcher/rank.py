@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from ..errors import TaxoscopeError, explain
-from ..processes import die_with, leave
+from ..processes import collect_seldom, die_with, leave
 from ..trainer.config import validate
 from ..trainer.job import Job, prepare
 from .environment import meeting_place
@@ -37,6 +37,7 @@ def main(folder: Path) -> NoReturn:
     """Train as `folder/job.json` says, and send any error to the parent, which reports one for all."""
     order = json.loads((folder / "job.json").read_text())
     die_with(order["parent"])
+    collect_seldom()
     try:
         config, ranks = validate(order["config"]), int(os.environ["WORLD_SIZE"])
         be_rank(prepare(config, order["data"], Path(order["run"]), ranks)._replace(dry=order["dry"]), folder / "store")

@@ -1,6 +1,8 @@
-"""What child processes need: a share of the cores, and an end when their parent ends."""
+"""What child processes need: a quick start, a share of the cores, and an end when their parent ends."""
 
+import atexit
 import ctypes
+import gc
 import os
 import signal
 import sys
@@ -15,6 +17,12 @@ _PR_SET_PDEATHSIG = 1
 def cores() -> int:
     """The cores that this process may use, which under Slurm is fewer than the node has."""
     return len(os.sched_getaffinity(0))
+
+
+def collect_seldom() -> None:
+    """For a program, not a library: full garbage collections take a fifth of the time of importing torch and timm."""
+    gc.set_threshold(*gc.get_threshold()[:2], 1000)
+    atexit.register(gc.freeze)
 
 
 def die_with(parent: int) -> None:

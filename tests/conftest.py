@@ -5,6 +5,7 @@ from multiprocessing import get_context
 os.environ["OMP_NUM_THREADS"] = "1"  # tests run two at a time, and compare bits between runs
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 os.environ.pop("MLFLOW_TRACKING_URI", None)
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each of some hundred processes compiles the source again
 if os.environ.get("TAXOSCOPE_TEST_GPU") != "1":  # the rank counts below exceed most machines' GPUs
     os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
@@ -12,7 +13,10 @@ import pytest
 from helpers import command, in_rank, small_discovery, table, train_arguments
 
 import taxoscope
+from taxoscope.processes import collect_seldom
 from taxoscope.storage import locked
+
+collect_seldom()
 
 
 def pytest_runtest_setup(item):
@@ -47,7 +51,7 @@ def own_cache(tmp_path_factory):
 @pytest.fixture(scope="session")
 def rank(own_cache):
     """Calls a function in a process that is itself the one rank, so that many short runs import torch once."""
-    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+    with ProcessPoolExecutor(1, get_context("spawn"), collect_seldom) as pool:
 
         def call(function, *arguments, **options):
             result, call.said = pool.submit(in_rank, function, arguments, options).result()

@@ -10,6 +10,7 @@ from ..errors import TaxoscopeError
 from . import recipes
 from .config import Config, may_change
 from .run import Run
+from .tracking import ARTIFACTS, DATABASE
 
 _SCORES = ("all", "seen", "novel")
 _SEEDS = ("seed", "split.seed")
@@ -55,7 +56,8 @@ def _runs_in(folder: Path) -> list[Path]:
 
 
 def compare(folders: list[Path]) -> list[dict[str, Any]]:
-    given = [folder for folder in folders if not folder.name.startswith(("mlflow.db", "mlartifacts"))] or folders
+    """MLflow's store is passed over, since `runs/*` names it too."""
+    given = [folder for folder in folders if not folder.name.startswith((DATABASE, ARTIFACTS))] or folders
     folders = [run for folder in given for run in _runs_in(folder)]
     runs = [_read(folder) for folder in {folder.resolve(): folder for folder in folders}.values()]
     protocols = {run["results"]["protocol"]: run["folder"] for run in runs}

@@ -22,7 +22,7 @@ from ..storage import locked
 from ..urls import without_secrets
 from .config import may_change
 from .run import Run
-from .tracking import SQLITE
+from .tracking import ARTIFACTS, SQLITE
 
 PAUSE = 5  # seconds between passes
 _BATCH = 1000  # metrics; MLflow's limit
@@ -53,7 +53,7 @@ class Copy:
         if uri.startswith(SQLITE):
             database = Path(uri.removeprefix(SQLITE))
             _create_store(database)
-            artifacts = (database.parent / "mlartifacts").as_uri()
+            artifacts = (database.parent / ARTIFACTS).as_uri()
         self._client = MlflowClient(uri)
         with locked(run.folder / ".sync.lock"):
             self._id = self._open(artifacts)

@@ -17,10 +17,11 @@ from .run import Run
 
 SERVER_PATIENCE, FILE_PATIENCE = 20, 300  # seconds that the end of a launch waits for the mirror
 SQLITE = "sqlite:///"
+DATABASE, ARTIFACTS = "mlflow.db", "mlartifacts"  # beside the run folders, by default
 
 
 def tracking_uri(run: Run, settings: TrackingSettings) -> str:
-    uri = settings.uri or os.environ.get("MLFLOW_TRACKING_URI") or str(run.folder.resolve().parent / "mlflow.db")
+    uri = settings.uri or os.environ.get("MLFLOW_TRACKING_URI") or str(run.folder.resolve().parent / DATABASE)
     if uri.startswith(SQLITE) or (":" not in uri and uri.endswith(".db")):
         return f"{SQLITE}{Path(uri.removeprefix(SQLITE)).resolve()}"
     return uri

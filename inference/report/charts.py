@@ -4,7 +4,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from sklearn.manifold import TSNE
 from torch import from_numpy
 
 from ...data.taxonomy import Taxonomy
@@ -18,6 +17,8 @@ MOST_LEVELS = 12
 
 
 def _layout(features: np.ndarray) -> np.ndarray:
+    from sklearn.manifold import TSNE  # slow to import, and most runs draw no map
+
     if len(features) < 4 or np.ptp(features, axis=0).max() < 1e-6:
         return np.linspace((0.3, 0.5), (0.7, 0.5), len(features))
     perplexity = min(30, (len(features) - 1) / 3)

@@ -10,13 +10,15 @@ import taxoscope
 from taxoscope.launcher import api
 
 
-def test_help_and_import_leave_torch_alone():
+def test_help_leaves_torch_alone_and_a_rank_leaves_mlflow_alone():
     script = (
         "import sys, taxoscope; taxoscope.train; from taxoscope.launcher import cli\n"
         "for words in (['--help'], ['train', '--help'], ['recipes']): cli.app(words, standalone_mode=False)\n"
         "assert 'torch' not in sys.modules\n"
         "import taxoscope.inference.stored\n"
-        "assert not {'deepspeed', 'mlflow'} & set(sys.modules)"
+        "assert not {'deepspeed', 'mlflow'} & set(sys.modules)\n"
+        "import taxoscope.trainer.training\n"
+        "assert not {'sklearn', 'mlflow'} & set(sys.modules)  # importing MLflow starts its telemetry"
     )
     assert "digits_tida" in command("-c", script, prefix=[sys.executable]).stdout
 

@@ -1,6 +1,7 @@
 """Every public name is a line of `surface.txt`. Lines are added there, and never removed."""
 
 import inspect
+import itertools
 from pathlib import Path
 
 import typer
@@ -16,15 +17,20 @@ def parameters(name, function):
     """What a caller relies on: each name, its position if it has one, and that it may be left out."""
     for place, (key, parameter) in enumerate(inspect.signature(function).parameters.items()):
         position = "" if parameter.kind is parameter.KEYWORD_ONLY else f" at {place}"
-        yield f"argument {name} {key}{position}" + ("" if parameter.default is parameter.empty else " optional")
+        yield f"argument {name} {key}{position}"
+        if parameter.default is not parameter.empty:
+            yield f"argument {name} {key} optional"
 
 
 def surface():
     for name, command in typer.main.get_command(app).commands.items():
         yield f"command {name}"
-        for place, parameter in enumerate(command.params):
-            word = parameter.opts[0] if parameter.param_type_name == "option" else f"word {place}"
-            yield f"flag {name} {word}" + " optional" * (not parameter.required)
+        places = itertools.count()
+        for parameter in command.params:
+            word = parameter.opts[0] if parameter.param_type_name == "option" else f"word {next(places)}"
+            yield f"flag {name} {word}"
+            if not parameter.required:
+                yield f"flag {name} {word} optional"
     for name in taxoscope.__all__:
         yield f"name {name}"
         if inspect.isfunction(function := getattr(taxoscope, name)):

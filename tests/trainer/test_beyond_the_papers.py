@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from helpers import SHORT, checkpoint_tensors, command, photo, photo_folder, train_arguments
+from helpers import SHORT, checkpoint_tensors, command, photo, photo_folder
 from safetensors.numpy import load_file
 
 import taxoscope
@@ -54,7 +54,9 @@ def test_pitfall_3_train_counts_the_classes_and_resumes_with_that_count(rank, tm
 
 
 def test_a_dry_run_prints_the_split_and_an_estimate_and_stores_nothing(digits, one_rank, rank, tmp_path):
-    done = command(*train_arguments(digits, "run"), "--dry-run", cwd=tmp_path)
+    arguments = "train", "digits_tida", "--data", digits, "train.steps=20"
+    assert "Give --run DIR" in command(*arguments, status=2, cwd=tmp_path).stderr
+    done = command(*arguments, "--dry-run", cwd=tmp_path)
     split = json.loads((one_rank / "run.json").read_text())["split"]
     assert f"{split['hash']}: {split['labelled']} labelled" in done.stdout and "for 20 steps" in done.stdout
     settings = {"train.steps": 10**6, "method.sweep_every": 0, "log.evaluate_every": 0}
