@@ -16,7 +16,7 @@ from .photos import SMALL
 SUPERCLASSES = ("flowers", "fish", "large_carnivores", "vehicles_1")
 TABLE = Path(__file__).parents[1] / "slurm/tables/tida3.txt"
 KINDS = {
-    "scratch": ("cifar100_tida", SMALL | {"model.image_size": 16, "train.steps": 700, "train.batch_size": 48}),
+    "scratch": ("cifar100_tida", SMALL | {"model.image_size": 16, "train.steps": 1500, "train.batch_size": 48}),
     "pretrained": (
         "cifar100_gcd_tida",
         {
@@ -46,7 +46,8 @@ def main(shards: str, runs: str, kind: str, seeds: str) -> None:
     recipe, sizes = KINDS[kind]
     for seed in seeds.split(","):
         for row in "agh":
-            settings = sizes | dict(word.split("=") for word in rows[row]) | {"seed": seed, "tracking.enabled": False}
+            settings = sizes | dict(word.split("=") for word in rows[row])
+            settings |= {"seed": seed, "train.precision": "fp32", "tracking.enabled": False}
             taxoscope.train(recipe, data, folder / f"{kind}-{row}-{seed}", overrides=settings)
     print(as_markdown(api.compare(*sorted(run.parent for run in folder.glob(f"{kind}-*/results.json")))))
 
