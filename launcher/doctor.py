@@ -6,7 +6,7 @@ from importlib import metadata
 import torch
 
 from .. import __version__
-from ..inference.devices import best_device, has_bfloat16
+from ..inference.devices import best_device, cuda_fault, has_bfloat16
 from ..kernels import neighbours
 from ..kernels.operators import choose
 from ..processes import cores
@@ -29,7 +29,8 @@ def _faiss() -> str:
 
 
 def examine() -> dict[str, str]:
-    gpus = [torch.cuda.get_device_name(index) for index in range(torch.cuda.device_count())]
+    fault = cuda_fault()
+    gpus = [f"unusable: {fault}"] if fault else map(torch.cuda.get_device_name, range(torch.cuda.device_count()))
     device = best_device()
     operators = choose(device)
     no_gpu = "none found" if torch.version.cuda else "none: this torch was built without CUDA"

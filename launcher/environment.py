@@ -9,6 +9,7 @@ from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from ..console import say
 from ..errors import Failed
 from ..storage import parse_json, write_json
 
@@ -24,10 +25,15 @@ def _slurm_tasks_here() -> int:
     return [int(tasks) for tasks, nodes in runs for _ in range(int(nodes or 1))][int(os.environ["SLURM_NODEID"])]
 
 
+def _typed_in_a_shell() -> bool:
+    """The shell of `srun -n 4 --pty bash` has a step's variables, but no other task runs what is typed there."""
+    return "SLURM_PTY_PORT" in os.environ and os.isatty(0) and os.environ.get("SLURM_TASK_PID") != str(os.getpid())
+
+
 def launched_ranks() -> int | None:
     """The number of ranks, if a launcher started this process as one of them. Slurm's names become torch's."""
     environment = os.environ
-    if "RANK" not in environment and int(environment.get("SLURM_STEP_NUM_TASKS", 1)) > 1:
+    if "RANK" not in environment and int(environment.get("SLURM_STEP_NUM_TASKS", 1)) > 1 and not _typed_in_a_shell():
         environment["RANK"] = environment["SLURM_PROCID"]
         environment["WORLD_SIZE"] = environment["SLURM_STEP_NUM_TASKS"]
         environment["LOCAL_RANK"] = environment["SLURM_LOCALID"]
@@ -54,7 +60,7 @@ def meeting_place(folder: Path) -> "Store | None":
     Under plain srun the first rank listens on a port that the kernel picks, so it cannot clash with
     another job's, and leaves the address in the run folder, which all nodes share.
     """
-    from torch.distributed import TCPStore
+    from torch.distributed import DistStoreError, TCPStore
 
     environment = os.environ
     if "MASTER_ADDR" in environment and "MASTER_PORT" in environment:
@@ -68,7 +74,14 @@ def meeting_place(folder: Path) -> "Store | None":
         write_json(note, {"host": host, "port": store.port})
         try:
             others = [f"met {rank}" for rank in range(1, int(environment["WORLD_SIZE"]))]
+            if others:
+                say(f"Waiting for all {len(others) + 1} ranks to start.")
             store.wait(others, timedelta(seconds=MEETING_SECONDS))
+        except DistStoreError:
+            raise Failed(
+                f"Not every rank came within {MEETING_SECONDS} seconds. Each task of the step must run this command, "
+                "with --run on a file system that all nodes share."
+            ) from None
         finally:
             note.unlink()  # a later job with the same number must not find this port
         return store

@@ -60,10 +60,10 @@ def run_ranks(job: Job, data: str, count: int) -> None:
     heard: list[int] = []
 
     def forward(number: int) -> None:
-        impatient = number == signal.SIGINT and signal.SIGINT in heard
-        if not heard:
-            say(f"Saving at the end of this step.{' Ctrl-C again quits at once.' if number == signal.SIGINT else ''}")
         heard.append(number)
+        impatient = heard.count(signal.SIGINT) > 1
+        if len(heard) == 1:
+            say(f"Saving at the end of this step.{' Ctrl-C again quits at once.' if number == signal.SIGINT else ''}")
         for rank in ranks:
             rank.send_signal(signal.SIGKILL if impatient else number)
 
@@ -91,5 +91,7 @@ def run_ranks(job: Job, data: str, count: int) -> None:
                 for rank in ranks:
                     rank.kill()
                     rank.wait()
+        if heard.count(signal.SIGINT) > 1 and -signal.SIGKILL in statuses:
+            raise Failed("Quit without saving. The same command resumes from the last checkpoint.")
         reports.seek(0)
         _raise_cause(statuses, reports.readlines())

@@ -13,7 +13,7 @@ from accelerate import PartialState
 
 from ..errors import Failed, TaxoscopeError
 from ..kernels.collectives import Ranks
-from .hardware import ranks_here, tune
+from .hardware import ranks_here, tune, usable_gpus
 
 T = TypeVar("T")
 TIMEOUT = timedelta(minutes=30)
@@ -76,7 +76,7 @@ class Group:
 @contextmanager
 def join(store: dist.Store | None) -> Iterator[Group]:
     """Meet at `store`, or else where MASTER_ADDR and MASTER_PORT say."""
-    gpus, local = torch.cuda.device_count(), int(os.environ["LOCAL_RANK"])
+    gpus, local = usable_gpus(), int(os.environ["LOCAL_RANK"])
     bound = gpus == 1 and int(os.environ.get("SLURM_STEP_NUM_TASKS", 1)) > 1  # srun may show each task only its own
     if gpus and local >= gpus and not bound:
         raise TaxoscopeError(f"There are more ranks than the {gpus} GPUs on this node. Start at most {gpus}.")

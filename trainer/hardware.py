@@ -5,7 +5,9 @@ import resource
 
 import torch
 
-from ..inference.devices import has_bfloat16
+from ..console import warn
+from ..errors import TaxoscopeError
+from ..inference.devices import cuda_fault, has_bfloat16
 from ..processes import cores
 from .config import Precision
 
@@ -17,6 +19,16 @@ def use_bfloat16(precision: Precision, device: torch.device) -> bool:
 def core_share() -> int:
     """This rank's cores: those that its launcher bound it to, or its share of the node's."""
     return max(1, min(cores(), int(os.environ.get("SLURM_CPUS_ON_NODE") or cores()) // ranks_here()))
+
+
+def usable_gpus() -> int:
+    if not (fault := cuda_fault()):
+        return torch.cuda.device_count()
+    problem = f"torch cannot use this machine's GPUs: {fault}"
+    if "SLURM_JOB_ID" in os.environ:  # a job that was given GPUs must not spend its days on the CPU
+        raise TaxoscopeError(f"{problem} Install a torch that suits the driver, or ask for no GPU.")
+    warn(f"{problem} Training on the CPU.")
+    return 0
 
 
 def ranks_here() -> int:

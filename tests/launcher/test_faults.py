@@ -98,3 +98,12 @@ checkpoints.write_shard = cramped
     assert "Cannot save step 14" in done.stderr and "Traceback" not in done.stderr
     assert [path.name for path in (run / "checkpoints").iterdir()] == ["step-7"]
     assert checkpoints.newest_sound(run / "checkpoints") == 7
+
+
+def test_a_second_ctrl_c_quits_at_once(digits, tmp_path):
+    process = start(*train_arguments(digits, tmp_path / "run", ENDLESS))
+    wait_until(psutil.Process(process.pid).children)
+    process.send_signal(signal.SIGINT)
+    assert "Ctrl-C again" in process.stdout.readline()
+    process.send_signal(signal.SIGINT)
+    assert "Quit without saving" in process.communicate()[0] and process.returncode == 1

@@ -6,6 +6,8 @@ import sys
 import pytest
 from helpers import BIN, command, losses, train_arguments
 
+from taxoscope.errors import Failed
+from taxoscope.launcher import environment
 from taxoscope.launcher.environment import launched_ranks
 
 
@@ -23,9 +25,9 @@ def test_a_launcher_gives_the_losses_of_nproc(digits, two_ranks, tmp_path, launc
         # On a machine with no GPU, --multi_gpu is what makes Accelerate start several processes.
         "accelerate": f"launch --multi_gpu --num_processes 2 --main_process_port {free_port()} -m",
     }[launcher].split()
-    environment = {"GLOO_SOCKET_IFNAME": "lo", "PATH": f"{BIN}:{os.environ['PATH']}"}
+    variables = {"GLOO_SOCKET_IFNAME": "lo", "PATH": f"{BIN}:{os.environ['PATH']}"}
     arguments = train_arguments(digits, tmp_path / "run", {"train.zero_stage": 2})
-    done = command(*arguments, prefix=[sys.executable, BIN / launcher, *words, "taxoscope"], env=environment)
+    done = command(*arguments, prefix=[sys.executable, BIN / launcher, *words, "taxoscope"], env=variables)
     assert done.stdout.count("OSSL protocol") == 1
     assert json.loads((tmp_path / "run/run.json").read_text())["launches"][0]["ranks"] == 2
     assert losses(tmp_path / "run") == pytest.approx(losses(two_ranks), rel=1e-3)
@@ -38,3 +40,25 @@ def test_slurms_names_become_torchs_in_a_step_and_not_in_the_batch_shell(monkeyp
     os.environ.update({f"SLURM_{name}": value for name, value in step.items()})
     assert launched_ranks() == 11
     assert [os.environ[name] for name in ("RANK", "LOCAL_RANK", "LOCAL_WORLD_SIZE")] == ["9", "1", "3"]
+
+
+def test_a_command_typed_in_an_interactive_step_is_no_rank(monkeypatch):
+    step = {"STEP_NUM_TASKS": "4", "STEP_TASKS_PER_NODE": "4", "NODEID": "0", "PROCID": "0", "LOCALID": "0"}
+
+    def ranks(terminal, task):
+        names = step | {"PTY_PORT": "1", "TASK_PID": str(task)}
+        monkeypatch.setattr(os, "environ", {f"SLURM_{name}": value for name, value in names.items()})
+        monkeypatch.setattr(os, "isatty", lambda _: terminal)
+        return launched_ranks()
+
+    assert ranks(terminal=True, task=os.getppid()) is None
+    assert ranks(terminal=True, task=os.getpid()) == 4  # srun --pty taxoscope
+    assert ranks(terminal=False, task=os.getppid()) == 4  # srun script.sh, typed in that shell
+
+
+def test_ranks_that_never_come_are_one_message(monkeypatch, tmp_path):
+    monkeypatch.setattr(os, "environ", {"RANK": "0", "WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1"})
+    monkeypatch.setattr(environment, "MEETING_SECONDS", 0.1)
+    with pytest.raises(Failed, match="Not every rank came"):
+        environment.meeting_place(tmp_path)
+    assert not list(tmp_path.iterdir())
