@@ -22,6 +22,10 @@ def _is_hidden(name: str) -> bool:
     return name.startswith(".") or name in _SYSTEM_FOLDERS
 
 
+def _has_classes(folder: Path) -> bool:
+    return any(not _is_hidden(name) and name.casefold() not in UNLABELLED_NAMES for name in _subfolders(folder))
+
+
 def _walk(folder: str, parts: tuple[str, ...], above: frozenset[str]) -> Iterator[tuple[tuple[str, ...], str]]:
     """Every file's name parts and location. Links are followed, unless they lead back up."""
     real = os.path.realpath(folder)
@@ -39,7 +43,7 @@ def _walk(folder: str, parts: tuple[str, ...], above: frozenset[str]) -> Iterato
 
 
 def _split_folders(root: Path) -> dict[str, str]:
-    """Folder name to split, if `root` is laid out so. `test` is preferred to `val` if it is sorted into classes."""
+    """Folder name to split, if `root` is laid out so. Where `test` and `val` both have classes, only `test`."""
     names = [name for name in _subfolders(root) if not _is_hidden(name)]
     splits = {name: SPLIT_NAMES[name.casefold()] for name in names if name.casefold() in SPLIT_NAMES}
     others = [name for name in names if name not in splits and name.casefold() not in UNLABELLED_NAMES]
@@ -47,8 +51,7 @@ def _split_folders(root: Path) -> dict[str, str]:
     if "train" not in splits.values() or sum(signs) < 2:
         return {}  # "train" is also the name of a class in CIFAR-100
     held_out = sorted(
-        (name for name in splits if splits[name] == "test"),
-        key=lambda name: (not _subfolders(root / name), name.casefold()),
+        (name for name in splits if splits[name] == "test" and _has_classes(root / name)), key=str.casefold
     )
     return {name: split for name, split in splits.items() if name not in held_out[1:]}
 

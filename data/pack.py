@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from ..console import say, warn
-from ..errors import TaxoscopeError
+from ..errors import TaxoscopeError, some
 from ..storage import locked, write_json
 from . import manifest
 from .chance import hashes, key
@@ -46,6 +46,15 @@ def _warn_of_conflicts(index: np.ndarray, path_of: Callable[[int], str], classes
         warn(f"{len(same):,} pairs of identical images have different labels:" + "".join(f"\n  {p}" for p in pairs))
 
 
+def _own_tree(source: Source, classes: list[str]) -> Taxonomy | None:
+    if not source.edges:
+        return None
+    tree = Taxonomy(source.edges).spelled_as(classes)
+    if missing := [name for name in classes if name not in tree.index]:
+        warn(f"the shards' tree lacks {some(missing)}, and is left out. Give --taxonomy one that has them.")
+    return None if missing else tree
+
+
 def write_folder(
     folder: Path,
     source: Source,
@@ -57,7 +66,7 @@ def write_folder(
 ) -> manifest.Manifest:
     """Fill an empty folder. `listed` is a file of the classes to keep, and `record` where the skipped are listed."""
     classes = choose_classes(source, listed)
-    tree = tree and tree.spelled_as(classes)
+    tree = tree.spelled_as(classes) if tree else _own_tree(source, classes)
     if tree:
         tree.ending_at(classes)  # refuses a class that is not a leaf
     dealt = _deal(source, folder)

@@ -23,6 +23,7 @@ def is_shards(name: str) -> bool:
 def _read_shards(shards: Shards, source: Source) -> None:
     shards.verify()
     source.order, names = shards.manifest.classes, [*shards.manifest.classes, None]
+    source.edges = shards.manifest.taxonomy or ()
     for image, (path, row) in enumerate(zip(shards.paths(), shards.index, strict=True)):
         shard, offset, size, label, _ = row.item()
         item = Item(path, f"{shards.location}/{shards.manifest.shards[shard].name}", offset, size)

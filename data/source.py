@@ -45,6 +45,7 @@ class Source:
         self._ends, self._labels, self._held_out = array("q", [0]), array("i"), array("b")
         self.names: dict[str, int] = {}  # the number of each label
         self.order: Sequence[str] = ()  # of the classes, where a data set has its own
+        self.edges: Sequence[tuple[str, str]] = ()  # of the tree that it came with
         self.ignored = Counter[str]()  # files that are not images, by suffix
 
     def __len__(self) -> int:

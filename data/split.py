@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from .subsets import hold_out, thin
 from .tables import respell, tidy
 from .taxonomy import Taxonomy
 
+HELD_OUT = "held-out training images"
 MAX_OVERLAP = 0.01  # of the scored images; CIFAR-100 itself repeats about 0.1% of its test set
 
 
@@ -51,6 +52,12 @@ class Split:
             "scored": len(self.scored),
             "scored_on": self.scored_on,
         }
+
+    def scoring(self, shards: Shards, ids: Ids, scored_on: str) -> "Split":
+        """The same classes, scored on other labelled images."""
+        truth = np.array([self.classes.index(name) for name in shards.manifest.classes])[shards.index["label"][ids]]
+        fingerprint = hashlib.sha256(self.hash.encode() + shards.index["digest"][ids].tobytes()).hexdigest()
+        return replace(self, scored=ids, truth=truth, scored_on=scored_on, hash=fingerprint[:16])
 
 
 def _known(classes: list[str], wanted: int | tuple[str, ...]) -> list[int]:
@@ -113,7 +120,7 @@ def draw_split(shards: Shards, settings: SplitSettings, stored_tree: Taxonomy | 
         _refuse_overlap(shards, train, scored)
     elif not transductive and drawn:
         held_out = hold_out(shards, train, settings)
-        train, scored, scored_on = train[~held_out], train[held_out], "held-out training images"
+        train, scored, scored_on = train[~held_out], train[held_out], HELD_OUT
     if drawn:
         train = thin(shards, train, settings)
 

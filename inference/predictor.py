@@ -22,7 +22,7 @@ from ..data.prefetch import ahead
 from ..data.reading import open_source, report_unreadable, scratch_source
 from ..data.source import Item, Source
 from ..data.tables import write_table
-from ..errors import TaxoscopeError
+from ..errors import TaxoscopeError, explained
 from ..processes import cores
 from .answers import Answerer, Answers, Assignment, write_assignments
 from .devices import best_device, has_bfloat16
@@ -101,6 +101,7 @@ class Predictor:
                 show(start, "")
         return answers, bad
 
+    @explained()
     def predict(self, images: Images, *, adapt: bool = False, skip_bad: bool = False) -> list[Assignment]:
         """A dictionary for each image, with the columns of `assignments.csv`.
 
@@ -113,6 +114,7 @@ class Predictor:
             report_unreadable(bad, len(source), skip_bad)
             return list(self._answerer.assignments(source.paths(), answers))
 
+    @explained()
     def write(self, images: Images, out: str | Path, *, adapt: bool = False, skip_bad: bool = False) -> Path:
         """As `predict`, into a table, for any number of images."""
         out = Path(out)

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..console import is_first_rank, say
-from ..errors import TaxoscopeError
+from ..errors import TaxoscopeError, explained
 from ..urls import is_url
 from .environment import launched_ranks
 
@@ -75,6 +75,7 @@ def _rehearse(job: "Job", data: str, nproc: int | None) -> dict[str, Any]:
                 shutil.rmtree(run.folder)
 
 
+@explained()
 def pack(
     source: Location,
     out: Location,
@@ -92,6 +93,7 @@ def pack(
     return Path(out)
 
 
+@explained()
 def train(
     recipe: Location,
     data: Location,
@@ -116,6 +118,7 @@ def train(
     return (_rehearse if dry_run else _carry_out)(job, str(data), nproc)
 
 
+@explained()
 def discover(
     folder: Location,
     run: Location,
@@ -141,6 +144,7 @@ def discover(
     return _carry_out(job, str(folder) if is_url(job.shards.location) else job.shards.location, nproc)
 
 
+@explained()
 def load(run: Location) -> "Predictor":
     """A finished run's model, from its folder or its `model.safetensors`."""
     from ..trainer.run import Run
@@ -178,6 +182,7 @@ def export(run: Location, out: Location) -> Path:
     return Path(out)
 
 
+@explained()
 def evaluate(
     run: Location, data: Location | None = None, *, adapt: bool = False, cumulative: bool = False
 ) -> dict[str, Any]:
@@ -185,9 +190,9 @@ def evaluate(
 
     `adapt` takes one label-free step on each batch before scoring it. `cumulative` keeps those steps.
     """
-    from ..trainer.job import reopen
+    from ..trainer.job import reopen, with_all_unseen
 
-    job = reopen(Path(run), None if data is None else str(data))
+    job = with_all_unseen(reopen(Path(run), None if data is None else str(data)))
     from ..trainer.evaluation import Adaptation
     from ..trainer.rescoring import rescore
 

@@ -1,6 +1,7 @@
 """The errors that end a command with one message and no traceback."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 
 class TaxoscopeError(Exception):
@@ -46,3 +47,12 @@ def explain(error: OSError) -> TaxoscopeError:
     if isinstance(error, wrong):
         return TaxoscopeError(f"{subject}. Check the path and its permissions.")
     return Failed(f"{subject}. What was complete is intact. Mend that, and run the same command again.")
+
+
+@contextmanager
+def explained() -> Iterator[None]:
+    """Decorates each public function, so that it raises what its command would report."""
+    try:
+        yield
+    except OSError as error:
+        raise explain(error) from error

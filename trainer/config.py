@@ -19,7 +19,7 @@ class TrainSettings(Section):
     steps: PositiveInt = 204_800
     """Total steps. The warm-up and the cosine scale to it."""
     batch_size: int = Field(default=256, ge=1, le=2**20)
-    """The global batch. TIDA draws this many labelled and this many unlabelled; the others half of each."""
+    """The global batch. TIDA adds as many labelled images. Elsewhere half are labelled, or a quarter in `discover`."""
     lr: float = Field(default=0.5, gt=0)
     """The peak learning rate."""
     min_lr: float = Field(default=0.001, ge=0)

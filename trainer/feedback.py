@@ -36,6 +36,7 @@ class Edit(NamedTuple):
 class Feedback(NamedTuple):
     table: Path | None  # that gave the labels, instead of the folders
     edits: dict[str, Edit]  # by path
+    passed_back: bool  # whether --labels named one of the run's own tables
 
     def store(self, run: Run) -> None:
         if self.table is None:
@@ -148,7 +149,8 @@ def gather_feedback(source: Source, root: Path, run: Run, given: Path | None) ->
         source.labels[image] = source.number(
             edit.label if exact else spellings.setdefault(edit.label.casefold(), edit.label)
         )
-    return Feedback(table, {source.item(image).path: edit for image, edit in sorted(edits.items())})
+    by_path = {source.item(image).path: edit for image, edit in sorted(edits.items())}
+    return Feedback(table, by_path, rows is not None)
 
 
 def former_parents(source: Source, classes: Collection[str], run: Run) -> dict[str, str]:

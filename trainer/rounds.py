@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ..console import say
+from ..console import say, warn
 from ..data.images import stored_side
 from ..data.manifest import UNLABELLED
 from ..data.pack import write_folder
@@ -50,13 +50,19 @@ def _given_tree(tree: Taxonomy, source: Source, run: Run, feedback: Feedback) ->
     return Taxonomy(edges, tree.source)
 
 
+def _last_edges(run: Run) -> list[tuple[str, str]] | None:
+    """Of the tree that the newest round was given."""
+    last = next((past for past in (run, *reversed(run.earlier())) if past.started or past.photos.exists()), run)
+    return Shards(str(last.photos)).manifest.taxonomy if last.photos.exists() else None
+
+
 def _pack(name: str, run: Run, labels: Path | None, taxonomy: Path | None, skip_bad: bool, config: Config) -> Feedback:
     tree = Taxonomy.named(str(taxonomy)) if taxonomy else None
     with open_source(name, run.staging) as source:
         feedback = gather_feedback(source, Path(name), run, labels)
         source.held_out[source.labels == UNLABELLED] = False  # only labelled images can be scored
         _require_both_kinds(name, source.labels[~source.held_out], config)
-        if tree is None and is_shards(name) and (edges := Shards(name).manifest.taxonomy):
+        if tree is None and (edges := (feedback.passed_back and _last_edges(run)) or source.edges):
             tree = Taxonomy(edges)
         (run.staging / "shards").mkdir()
         tree = tree and _given_tree(tree, source, run, feedback)
@@ -94,6 +100,15 @@ def _try_backbone(config: Config, before: Config) -> None:
         discovery_backbone(config.model, config.method.finetune)
 
 
+def _warn_of_changes(job: Job) -> None:
+    """A command that is typed anew easily lacks something that the last had."""
+    changes = [change for change in job.changes() if not change.startswith("split.known_classes")]
+    if job.run.record()["tree"] and not job.split.tree:
+        changes.append("--taxonomy to none")
+    if changes:
+        warn(f"this round changes {', '.join(changes)}. To keep what the last had, give it again.")
+
+
 def _open(
     name: str, run: Run, labels: Path | None, taxonomy: Path | None, skip_bad: bool, config: Config, ranks: int
 ) -> Job:
@@ -108,6 +123,7 @@ def _open(
     if not same or (run.started and fresh._replace(run=run).changes()):
         if run.finished:
             _try_backbone(config, run.config())
+            _warn_of_changes(fresh._replace(run=run))
         with run.lock():
             _set_aside(run)
             if feedback:

@@ -45,7 +45,7 @@ def _ari(confusion: Counts) -> float:
 def score(confusion: Counts, known: int, protocol: str) -> dict[str, float | None]:
     """OSSL matches the novel block on its own and leaves known classes as named. GCD makes one match."""
     if not confusion.any():
-        return dict.fromkeys(("all", "seen", "novel"))
+        return dict.fromkeys(("all", "seen", "novel", "nmi", "ari"))
     overall = matched(confusion)
     as_named = _percent(confusion.diagonal()[:known], confusion[:known])
     scores = {"all": _percent(overall, confusion)}

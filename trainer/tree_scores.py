@@ -72,4 +72,4 @@ class TreeScorer:
         confusion = np.zeros((len(groups), counts.shape[1]), np.int64)
         np.add.at(confusion, members, counts)
         found = score(confusion, 0, "gcd")
-        return {"coarse_accuracy": found["all"], "coarse_nmi": found.get("nmi")}
+        return {"coarse_accuracy": found["all"], "coarse_nmi": found["nmi"]}

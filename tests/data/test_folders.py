@@ -80,3 +80,15 @@ def test_names_that_data_sets_use_are_ordinary_classes_elsewhere(tmp_path):
         picture(tmp_path / "in" / path, seed)
     (tmp_path / "in/meta").write_text("notes")
     assert labels(taxoscope.pack(tmp_path / "in", tmp_path / "out")) == expected
+
+
+@pytest.mark.parametrize(
+    ("test", "kept"), [("test/1.png", True), ("test/unlabelled/1.png", True), ("test/a/1.png", False)]
+)
+def test_val_gives_way_only_to_a_test_folder_with_classes(tmp_path, test, kept):
+    for seed, path in enumerate(["train/a/1.png", "val/a/1.png", test]):
+        picture(tmp_path / "in" / path, seed)
+    expected = {"val/a/1.png": "a", test: None} if kept else {test: "a"}
+    out = taxoscope.pack(tmp_path / "in", tmp_path / "out")
+    assert labels(out) == {"train/a/1.png": "a"} | expected
+    assert Shards(str(out)).manifest.counts == {"train": 1, "test": len(expected)}

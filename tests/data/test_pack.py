@@ -180,3 +180,13 @@ def test_damaged_shards_are_named(tmp_path, damage):
     )
     with pytest.raises(TaxoscopeError, match=file.name):
         Shards(str(out)).read(np.arange(40))
+
+
+def test_packing_again_keeps_the_tree_while_it_has_every_class(tmp_path, capsys):
+    (tree := tmp_path / "tree.csv").write_text("parent,child\nbirds,heron\nbirds,egret\n")
+    first = taxoscope.pack(photo_folder(tmp_path / "in", names=["heron", "egret"]), tmp_path / "first", taxonomy=tree)
+    again = taxoscope.pack(first, tmp_path / "again", max_side=8)
+    assert Shards(str(again)).manifest.taxonomy == [("birds", "egret"), ("birds", "heron")]
+    (table := tmp_path / "labels.csv").write_text("path,label\ntrain/heron/0.png,moth\n")
+    assert Shards(str(taxoscope.pack(first, tmp_path / "moths", labels=table))).manifest.taxonomy is None
+    assert "tree lacks 'moth'" in capsys.readouterr().err

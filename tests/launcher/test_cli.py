@@ -89,3 +89,33 @@ def test_a_name_that_the_terminal_cannot_show_is_spelled_out(tmp_path):
     (tmp_path / "h\u00e9ron.yaml").write_text("extends: digits_tida\n")
     shown = command("recipes", tmp_path / "h\u00e9ron.yaml", env={"PYTHONIOENCODING": "ascii"}).stdout
     assert "h\\xe9ron" in shown.casefold()
+
+
+def test_gpus_that_cuda_cannot_start_are_explained(monkeypatch, capsys):
+    import torch
+
+    from taxoscope.trainer.hardware import usable_gpus
+
+    def init():
+        raise RuntimeError("The NVIDIA driver on your system is too old.")
+
+    for name, stand_in in {"device_count": lambda: 2, "is_available": lambda: False, "init": init}.items():
+        monkeypatch.setattr(torch.cuda, name, stand_in)
+    monkeypatch.delenv("SLURM_JOB_ID", raising=False)
+    assert api.doctor()["gpus"] == "unusable: The NVIDIA driver on your system is too old."
+    assert usable_gpus() == 0 and "too old. Training on the CPU" in capsys.readouterr().err
+    monkeypatch.setenv("SLURM_JOB_ID", "7")
+    with pytest.raises(taxoscope.TaxoscopeError, match="too old"):
+        usable_gpus()
+
+
+def test_a_wrong_path_raises_in_python_what_the_command_reports(digits, one_rank, tmp_path):
+    (tmp_path / "file").touch()
+    for call in (
+        lambda out: taxoscope.pack(digits, out),
+        lambda out: taxoscope.discover(digits, out),
+        lambda out: taxoscope.load(one_rank).write(digits, out),
+    ):
+        with pytest.raises(taxoscope.TaxoscopeError, match="Not a directory") as caught:
+            call(tmp_path / "file/under/it")
+        assert caught.value.status == 2

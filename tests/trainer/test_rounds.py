@@ -108,3 +108,14 @@ def test_a_wrong_setting_leaves_the_finished_round_in_place(discover, tmp_path):
         with pytest.raises(TaxoscopeError, match=next(iter(settings.values()))):
             discover(settings=settings)
     assert len(taxoscope.load(tmp_path / "run").categories) == 5 and not (tmp_path / "run/rounds").exists()
+
+
+def test_a_table_passed_back_keeps_the_tree_and_what_is_left_out_is_named(discover, rank, tmp_path):
+    unsorted_photos(tmp_path / "photos")
+    (tree := tmp_path / "tree.csv").write_text(TREE)
+    first = discover(taxonomy=tree, settings={"classes": 5})
+    rows = discover(labels=edited(tmp_path / "e.csv", first, {"unlabelled/3-0.png": "stork"}))
+    assert rows["heron/0-0.png"]["parent"] == "pale" and "changes classes from 5 to auto." in rank.said
+    assert discover(labels=tmp_path / "e.csv") == rows and "already finished" in rank.said
+    discover()
+    assert "changes --taxonomy to none." in rank.said

@@ -37,3 +37,7 @@ def test_against_brute_force_and_scikit_learn(categories):
     assert scores["all"] == pytest.approx(100 * best)
     assert scores["nmi"] == pytest.approx(100 * normalized_mutual_info_score(truth, predicted))
     assert scores["ari"] == pytest.approx(100 * adjusted_rand_score(truth, predicted))
+
+
+def test_no_images_give_null_scores_under_the_same_keys():
+    assert score(np.zeros((2, 2), int), 1, "ossl") == dict.fromkeys(score(np.eye(2, dtype=int), 1, "ossl"))

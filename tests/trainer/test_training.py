@@ -139,3 +139,21 @@ def test_other_recipes_on_photos_of_another_shape(tmp_path, recipe, settings):
     results = taxoscope.train(recipe, data, tmp_path / "run", overrides=settings)
     assert (results["protocol"], results["images"]) == (("gcd", 38) if "trssl" in recipe else ("ossl", 12))
     assert results == taxoscope.evaluate(tmp_path / "run")
+
+
+def test_eval_scores_all_of_other_data_that_the_run_did_not_train_on(rank, tmp_path):
+    photos, run = photo_folder(tmp_path / "in", test=0), tmp_path / "run"
+    own = taxoscope.pack(photos, tmp_path / "own")
+    settings = SHORT | {"train.steps": 2, "split.known_classes": ["class03", "class01"]}
+    results = rank(taxoscope.train, "digits_tida", own, run, overrides=settings)
+    assert taxoscope.evaluate(run, taxoscope.pack(photos, tmp_path / "same")) == results
+
+    photo_folder(photos, train=15, test=0)
+    assert taxoscope.evaluate(run, taxoscope.pack(photos, tmp_path / "more"))["images"] == 4 * 5 + results["images"]
+
+    other = photo_folder(tmp_path / "other", size=(14, 14), test=0)
+    found = taxoscope.evaluate(run, taxoscope.pack(other, tmp_path / "new"))
+    rows = [row for row in taxoscope.load(run).predict(other) if row["path"][:7] in ("class01", "class03")]
+    assert found["images"] == 40 and found["seen"] == pytest.approx(
+        100 * np.mean([row["category"] == row["path"][:7] for row in rows])
+    )
