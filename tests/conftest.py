@@ -1,6 +1,5 @@
 import os
 from concurrent.futures import ProcessPoolExecutor
-from multiprocessing import get_context
 
 os.environ["OMP_NUM_THREADS"] = "1"  # tests run two at a time, and compare bits between runs
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
@@ -10,7 +9,8 @@ if os.environ.get("TAXOSCOPE_TEST_GPU") != "1":  # the rank counts below exceed 
     os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
 import pytest
-from helpers import command, in_rank, small_discovery, table, train_arguments
+from forked import FORKS, enter_rank, forked, in_rank
+from helpers import command, small_discovery, table, train_arguments
 
 import taxoscope
 from taxoscope.processes import collect_seldom
@@ -50,8 +50,8 @@ def own_cache(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def rank(own_cache):
-    """Calls a function in a process that is itself the one rank, so that many short runs import torch once."""
-    with ProcessPoolExecutor(1, get_context("spawn"), collect_seldom) as pool:
+    """Calls a function in a process that is itself the one rank."""
+    with ProcessPoolExecutor(1, FORKS, enter_rank, (os.environ["TAXOSCOPE_CACHE"],)) as pool:
 
         def call(function, *arguments, **options):
             result, call.said = pool.submit(in_rank, function, arguments, options).result()
@@ -83,7 +83,7 @@ def digits(once):
 @pytest.fixture(scope="session")
 def one_rank(once, digits):
     """An unbroken run of 20 steps, with checkpoints at 7, 14 and 20."""
-    return once("one_rank", lambda run: command(*train_arguments(digits, run)))
+    return once("one_rank", lambda run: forked(*train_arguments(digits, run)))
 
 
 @pytest.fixture(scope="session")

@@ -1,13 +1,11 @@
 """What tests of several parts share: stand-in images, and the command line as users run it."""
 
 import csv
-import io
 import json
 import os
 import subprocess
 import sys
 import time
-from contextlib import redirect_stderr
 from pathlib import Path
 
 import numpy as np
@@ -121,13 +119,6 @@ def ancestry(edges, node):
     """From the root down to `node`."""
     parents = {child: parent for parent, child in edges}
     return [*ancestry(edges, parents[node]), node] if node in parents else [node]
-
-
-def in_rank(function, arguments, options):
-    """The other side of the `rank` fixture. Returns the result, and what was said on the way."""
-    os.environ.update(RANK="0", LOCAL_RANK="0", WORLD_SIZE="1", MASTER_ADDR="127.0.0.1", MASTER_PORT="0")
-    with redirect_stderr(io.StringIO()) as said:
-        return function(*arguments, **options), said.getvalue()
 
 
 def photo(path, seed, tint, size=(32, 32)):

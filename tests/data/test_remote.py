@@ -7,7 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from helpers import command, losses, train_arguments
+from forked import forked
+from helpers import losses, train_arguments
 
 import taxoscope
 from taxoscope import TaxoscopeError
@@ -143,7 +144,7 @@ def test_s3(digits, monkeypatch):
 def test_training_starts_before_everything_is_fetched(server, tmp_path, one_rank):
     run, steps_done = tmp_path / "run", {}
     server.watch = lambda name: steps_done.setdefault(name, len(losses(run)))
-    done = command(*train_arguments(server.url + "?token=secret", run))
+    done = forked(*train_arguments(server.url + "?token=secret", run))
     assert losses(run) == losses(one_rank)
     assert sum(steps > 0 for steps in steps_done.values()) >= 4
     assert json.loads((run / "run.json").read_text())["data"] == server.url.replace("ann:secret@", "")

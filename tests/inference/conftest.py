@@ -14,6 +14,7 @@ def names():
 def discovered(once, rank, vit_folder, names):
     def build(folder):
         unsorted_photos(folder / "photos", names)
-        rank(taxoscope.discover, folder / "photos", folder / "run", overrides=small_discovery(vit_folder))
+        settings = small_discovery(vit_folder) | {"train.precision": "fp32"}  # as ONNX is, on any processor
+        rank(taxoscope.discover, folder / "photos", folder / "run", overrides=settings)
 
     return once("discovered", build)

@@ -95,7 +95,7 @@ def test_onnx_runtime_gives_the_same_answers_from_the_stated_preprocessing(kind,
     else:
         settings = {"model.backbone": str(vit_folder), "model.image_size": 32, "train.steps": 1, "train.batch_size": 4}
         (tmp_path / "tree.csv").write_text("parent,child\n" + "".join(f"mod{n % 2},{n}\n" for n in range(10)))
-        settings |= {"split.taxonomy": str(tmp_path / "tree.csv"), "split.known_classes": 5}
+        settings |= {"split.taxonomy": str(tmp_path / "tree.csv"), "split.known_classes": 5, "train.precision": "fp32"}
         run, digits = tmp_path / "run", request.getfixturevalue("digits")
         rank(taxoscope.train, "cifar100_hier_taxogcd", digits, run, overrides=settings | {"tracking.enabled": False})
     session = onnxruntime.InferenceSession(api.export(run, tmp_path / "model.onnx"))

@@ -5,7 +5,7 @@ import shutil
 from contextlib import contextmanager
 
 import pytest
-from helpers import command
+from forked import forked
 from playwright.sync_api import sync_playwright
 
 from taxoscope.trainer.figures import draw_all
@@ -56,7 +56,7 @@ def test_names_stay_text_and_the_controls_work(discovered, names, width):
 
 def test_a_scored_run_shows_its_scores(one_rank, tmp_path):
     run = shutil.copytree(one_rank, tmp_path / "run")
-    command("report", run)
+    forked("report", run)
     with opened(run / "report.html", 1360) as page:
         shown = page.locator("#scores dd").first.inner_text()
         assert shown == f"{json.loads((run / 'results.json').read_text())['all']:.1f}"

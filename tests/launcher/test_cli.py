@@ -4,6 +4,7 @@ import zipfile
 
 import pytest
 import yaml
+from forked import forked
 from helpers import ROOT, command, photo_folder, train_arguments
 
 import taxoscope
@@ -62,7 +63,7 @@ def test_bad_input_is_one_message_and_status_2(digits, tmp_path, extra, message)
 def test_partly_labelled_data_needs_a_class_count_and_names_cannot_drive_the_terminal(tmp_path):
     data = taxoscope.pack(photo_folder(tmp_path / "in", names=["a", "unlabelled"], test=0), tmp_path / "data")
     assert "Set classes=N" in command(*train_arguments(data, tmp_path / "run"), status=2).stderr
-    done = command(*train_arguments(data, tmp_path / "run", {"classes": 3, "train.steps": 1}))
+    done = forked(*train_arguments(data, tmp_path / "run", {"classes": 3, "train.steps": 1}))
     assert "No scores" in done.stdout
     assert "\\x1b[2J" in command("eval", "\x1b[2J", status=2).stderr
 

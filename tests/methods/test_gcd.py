@@ -1,10 +1,12 @@
 import copy
 import math
+import os
 
 import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from forked import FORKS
 from helpers import assert_same_bits
 
 from taxoscope import TaxoscopeError
@@ -159,13 +161,13 @@ def test_pitfall_21_the_meta_gradient_matches_finite_differences_and_first_order
 
 
 def one_of_two_ranks(rank, folder):
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     torch.distributed.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=2)
     np.save(folder / f"{rank}.npy", gradient(make(Ranks(rank, 2), **TAXO), Ranks(rank, 2)).numpy())
 
 
-def test_pitfall_20_the_meta_gradient_is_the_same_on_two_uneven_ranks(tmp_path, monkeypatch):
-    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
-    torch.multiprocessing.spawn(one_of_two_ranks, (tmp_path,), nprocs=2)
+def test_pitfall_20_the_meta_gradient_is_the_same_on_two_uneven_ranks(tmp_path):
+    torch.multiprocessing.start_processes(one_of_two_ranks, (tmp_path,), 2, start_method=FORKS.get_start_method())
     np.testing.assert_allclose(np.load(tmp_path / "1.npy"), gradient(make(**TAXO)).numpy(), rtol=1e-7, atol=1e-10)
 
 

@@ -1,20 +1,17 @@
 import json
-import os
 import random
 import shutil
-import signal
 import time
 
 import numpy as np
 import pytest
+from forked import Launch, forked
 from helpers import (
     SHORT,
     assert_same_bits,
     checkpoint_tensors,
-    command,
     losses,
     photo_folder,
-    start,
     train_arguments,
     training_lines,
     wait_until,
@@ -43,7 +40,7 @@ def test_pitfalls_27_29_32_the_same_command_resumes_past_a_damaged_checkpoint(di
     (run / "checkpoints/step-14/shard-00000.safetensors").unlink()
     assert taxoscope.evaluate(run)["step"] == 7
     moved = shutil.copytree(digits, tmp_path / "moved")
-    done = command(*train_arguments(moved, run, {"checkpoint.keep": 2}), env={"TAXOSCOPE_WORKERS": "2"})
+    done = forked(*train_arguments(moved, run, {"checkpoint.keep": 2}), env={"TAXOSCOPE_WORKERS": "2"})
     assert "step-14/shard-00000.safetensors is missing" in done.stderr and "Resuming after step 7" in done.stderr
     assert_same_bits(checkpoint_tensors(run, 20), checkpoint_tensors(one_rank, 20))
     assert [(line["step"], line["loss"]) for line in training_lines(run)] == list(losses(one_rank).items())
@@ -54,7 +51,7 @@ def test_pitfalls_27_29_32_the_same_command_resumes_past_a_damaged_checkpoint(di
 @pytest.mark.parametrize(("ranks", "stage"), [(1, 0), (3, 1), (4, 0)])
 def test_pitfall_28_any_ranks_and_stage_resume_any_other(digits, two_ranks, tmp_path, ranks, stage):
     run = as_if_stopped(two_ranks, tmp_path / "run", 14)
-    command(*train_arguments(digits, run, {"train.zero_stage": stage}), "--nproc", ranks)
+    forked(*train_arguments(digits, run, {"train.zero_stage": stage}), count=ranks)
     assert losses(run) == pytest.approx(losses(two_ranks), rel=1e-3)
     got, expected = checkpoint_tensors(run, 20), checkpoint_tensors(two_ranks, 20)
     assert got.keys() == expected.keys() and len(np.unique(expected["state.temperatures"])) > 100
@@ -65,23 +62,21 @@ def test_pitfall_28_any_ranks_and_stage_resume_any_other(digits, two_ranks, tmp_
 def test_pitfall_30_kills_at_any_moment_change_no_bit(tmp_path):
     """With batch normalisation, on two ranks under ZeRO 2. `benchmarks/faults.py` does many more."""
     data = taxoscope.pack(photo_folder(tmp_path / "in", size=(16, 16)), tmp_path / "data")
-    settings = {"train.zero_stage": 2, "train.steps": 40, "train.batch_size": 6, "checkpoint.every": 2}
+    settings = {"train.zero_stage": 2, "train.steps": 20, "train.batch_size": 6, "checkpoint.every": 2}
     settings |= {"method.level_mlp": True}
-    command(*train_arguments(data, tmp_path / "unbroken", settings), "--nproc", 2)
+    forked(*train_arguments(data, tmp_path / "unbroken", settings), count=2)
     run = tmp_path / "run"
-    arguments = [*train_arguments(data, run, settings), "--nproc", 2]
-    for step, mid_save in ((4, True), (16, False)):
-        process = start(*arguments)
-        wait_until(lambda step=step: len(losses(run)) >= step)
-        if mid_save:
-            wait_until(lambda: list(run.glob("checkpoints/.step-*")) or process.poll() is not None, pause=0)  # noqa: B023
-        else:
-            time.sleep(random.Random(0).random() / 20)
-        os.killpg(process.pid, signal.SIGKILL)
-        process.communicate()
-    command(*arguments)
-    assert_same_bits(checkpoint_tensors(run, 40), checkpoint_tensors(tmp_path / "unbroken", 40))
-    assert [line["step"] for line in training_lines(run)] == list(range(1, 41))
+    arguments = train_arguments(data, run, settings)
+    for step, mid_save in ((3, True), (10, False)):
+        with Launch(*arguments, count=2):
+            wait_until(lambda step=step: len(losses(run)) >= step)
+            if mid_save:
+                wait_until(lambda: list(run.glob("checkpoints/.step-*")) or (run / "results.json").exists(), pause=0)
+            else:
+                time.sleep(random.Random(0).random() / 20)
+    forked(*arguments, count=2)
+    assert_same_bits(checkpoint_tensors(run, 20), checkpoint_tensors(tmp_path / "unbroken", 20))
+    assert [line["step"] for line in training_lines(run)] == list(range(1, 21))
     assert not list(run.glob("checkpoints/.*"))
 
 

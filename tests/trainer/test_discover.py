@@ -1,13 +1,12 @@
 """`discover` from folders to tables."""
 
 import json
-import os
 import shutil
-import signal
 
 import numpy as np
 import pytest
-from helpers import categories, command, losses, photo, small_discovery, start, table, unsorted_photos, wait_until
+from forked import Launch, forked
+from helpers import categories, command, losses, photo, small_discovery, table, unsorted_photos, wait_until
 
 import taxoscope
 from taxoscope import TaxoscopeError
@@ -130,12 +129,10 @@ def test_an_interrupted_run_keeps_its_features(vit_folder, tmp_path):
     unsorted_photos(tmp_path / "photos", unlabelled=400)
     words = ["discover", tmp_path / "photos", "--run", tmp_path / "run"]
     words += [f"{key}={value}" for key, value in small_discovery(vit_folder, **{"model.image_size": 160}).items()]
-    process = start(*words, env=(cache := {"TAXOSCOPE_CACHE": str(tmp_path / "cache")}))
-    wait_until(lambda: list(tmp_path.glob("cache/features-*/view-*.npy")))
-    os.killpg(process.pid, signal.SIGKILL)
-    process.communicate()
+    with Launch(*words, env=(cache := {"TAXOSCOPE_CACHE": str(tmp_path / "cache")})):
+        wait_until(lambda: list(tmp_path.glob("cache/features-*/view-*.npy")))
     kept = sum(len(np.load(file)) for file in tmp_path.glob("cache/features-*/view-*.npy"))
-    command(*words, env=cache)
+    forked(*words, env=cache)
     assert 0 < kept <= sum(len(np.load(file)) for file in tmp_path.glob("cache/features-*/view-*.npy")) == 2030
 
 

@@ -1,11 +1,10 @@
 """Whole runs of SimGCD and Taxo-GCD."""
 
 import json
-import os
-import signal
 
 import pytest
-from helpers import assert_same_bits, checkpoint_tensors, command, losses, photo_folder, start, wait_until
+from forked import Launch, forked
+from helpers import assert_same_bits, checkpoint_tensors, losses, photo_folder, wait_until
 from PIL import Image
 
 import taxoscope
@@ -46,7 +45,7 @@ def cache(tmp_path, monkeypatch):
 
 @pytest.fixture
 def unbroken(once):
-    return once("taxogcd", lambda folder: command(*arguments(pack(folder), folder / "run")))
+    return once("taxogcd", lambda folder: forked(*arguments(pack(folder), folder / "run")))
 
 
 def test_results_the_placed_tree_and_adaptation(unbroken, capsys):
@@ -58,23 +57,21 @@ def test_results_the_placed_tree_and_adaptation(unbroken, capsys):
     before = {path: path.read_bytes() for path in run.glob("*.*")}
     assert taxoscope.evaluate(run) == results
     assert "Trunk cache" in capsys.readouterr().err
-    assert json.loads(command("eval", run, "--adapt", "--json").stdout)["adaptation"] == "per_batch"
+    assert json.loads(forked("eval", run, "--adapt", "--json").stdout)["adaptation"] == "per_batch"
     assert taxoscope.evaluate(run, cumulative=True)["adaptation"] == "cumulative"
     assert {path: path.read_bytes() for path in run.glob("*.*")} == before
 
 
 def test_a_killed_run_resumes_to_the_same_bits_wherever_the_novel_leaves_are(unbroken, tmp_path):
     words = arguments(pack(tmp_path, parents="xxyyyx"), run := tmp_path / "run")
-    process = start(*words)
-    wait_until(lambda: list(run.glob("checkpoints/step-*")))
-    os.killpg(process.pid, signal.SIGKILL)
-    process.communicate()
-    assert "0.00 GB is new" in command(*words).stderr
+    with Launch(*words):
+        wait_until(lambda: list(run.glob("checkpoints/step-*")))
+    assert "0.00 GB is new" in forked(*words).stderr
     assert_same_bits(checkpoint_tensors(run, 8), checkpoint_tensors(unbroken / "run", 8))
 
 
 def test_two_uneven_ranks_under_zero_2_give_the_same_losses(unbroken, tmp_path):
-    command(*arguments(unbroken / "data", tmp_path / "run", {"train.zero_stage": 2}), "--nproc", 2)
+    forked(*arguments(unbroken / "data", tmp_path / "run", {"train.zero_stage": 2}), count=2)
     assert losses(tmp_path / "run") == pytest.approx(losses(unbroken / "run"), rel=1e-3)
 
 
@@ -151,7 +148,7 @@ def test_a_partly_labelled_folders_new_category_is_placed_by_its_own_images(tmp_
         Image.new("RGB", (32, 32), (red, seed, blue)).save(tmp_path / f"in/{name}/{seed}.png")
     (tmp_path / "tree.csv").write_text("parent,child\nwarm,red\ncold,blue\n")
     settings = {"classes": 3, "split.taxonomy": "tree.csv", "split.protocol": "gcd"}
-    done = command(*arguments(taxoscope.pack("in", "data"), "run", settings))
+    done = forked(*arguments(taxoscope.pack("in", "data"), "run", settings))
     assert "has random weights" in done.stderr
     assert ("warm", "novel-001") in Taxonomy.read(tmp_path / "run/taxonomy.csv").edges
     (tmp_path / "tree.csv").unlink()

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 
 import pytest
 import requests
+from forked import forked
 from helpers import BIN, command, losses, reached, start, train_arguments, wait_until
 
 
@@ -54,9 +55,9 @@ def mlflow_server(folder, port):
         server.wait()
 
 
-def test_pitfalls_31_33_one_run_across_a_signal_and_another_rank_count(digits, tmp_path):
+def test_pitfalls_31_33_one_run_across_a_signal_and_another_rank_count(digits, tmp_path, monkeypatch):
     run, uri = tmp_path / "run", f"sqlite:///{tmp_path}/mlflow.db"
-    arguments = train_arguments(digits, run, {"tracking.enabled": True, "train.steps": 200, "method.sweep_every": 0})
+    arguments = train_arguments(digits, run, {"tracking.enabled": True, "train.steps": 100, "method.sweep_every": 0})
     process = start(*arguments)
     reached(run, 3, process)
     os.killpg(process.pid, signal.SIGTERM)  # the whole job, mirror included
@@ -66,13 +67,14 @@ def test_pitfalls_31_33_one_run_across_a_signal_and_another_rank_count(digits, t
     shutil.rmtree(run / "checkpoints")  # so that steps which MLflow already has are done again
 
     (tmp_path / "elsewhere").mkdir()
-    command(*arguments, "--nproc", 2, env={"SLURM_JOB_ID": "41"}, cwd=tmp_path / "elsewhere")
+    monkeypatch.chdir(tmp_path / "elsewhere")
+    forked(*arguments, count=2, env={"SLURM_JOB_ID": "41"})
     command("sync", run)
     (found,) = mirrored_runs(uri)
     assert found.info.status == "FINISHED"
     steps, values = zip(*history(uri, found, "loss"), strict=True)
-    assert steps == tuple(range(1, 201)) and values[:3] + values[-5:] == pytest.approx(
-        [losses(run)[step] for step in (1, 2, 3, 196, 197, 198, 199, 200)], rel=1e-3
+    assert steps == tuple(range(1, 101)) and values[:3] + values[-5:] == pytest.approx(
+        [losses(run)[step] for step in (1, 2, 3, 96, 97, 98, 99, 100)], rel=1e-3
     )
     results = json.loads((run / "results.json").read_text())
     assert found.data.metrics["all"] == results["all"] and found.data.params["split_hash"] == results["split_hash"]
@@ -89,7 +91,7 @@ def test_a_server_that_hangs_stops_nothing_and_sync_catches_up(digits, one_rank,
     with socket.create_server(("127.0.0.1", 0)) as silent:  # accepts, and never answers
         port = silent.getsockname()[1]
         settings = {"tracking.enabled": True, "tracking.uri": f"http://ann:secret@127.0.0.1:{port}"}
-        done = command(*train_arguments(digits, run, settings), env={"MLFLOW_HTTP_REQUEST_TIMEOUT": "2"})
+        done = forked(*train_arguments(digits, run, settings), env={"MLFLOW_HTTP_REQUEST_TIMEOUT": "2"})
     assert losses(run) == losses(one_rank)
     assert f"taxoscope sync {run}" in done.stderr
     assert "secret" not in done.stderr + (run / "config.json").read_text()

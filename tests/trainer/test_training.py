@@ -6,6 +6,7 @@ import shutil
 import numpy as np
 import pytest
 import torch
+from forked import forked
 from helpers import (
     SHORT,
     assert_same_bits,
@@ -89,7 +90,7 @@ def test_deepspeed_takes_plain_torchs_steps_on_one_rank_and_two(digits, tmp_path
 @pytest.mark.parametrize(("ranks", "stage", "batch"), [(3, 1, 16), (3, 1, 18), (2, 2, 17)])
 def test_pitfall_19_the_losses_do_not_depend_on_the_ranks(digits, tmp_path, ranks, stage, batch):
     settings = {"train.zero_stage": stage, "train.batch_size": batch, "train.steps": 8}
-    command(*train_arguments(digits, tmp_path / "run", settings), "--nproc", ranks)
+    forked(*train_arguments(digits, tmp_path / "run", settings), count=ranks)
     rates = [line["lr"] for line in training_lines(tmp_path / "run")]
     assert first_losses(tmp_path / "run") == pytest.approx(
         plain_torch_losses(digits, tmp_path, settings, rates), rel=1e-3
@@ -100,7 +101,8 @@ def test_pitfalls_19_22_23_four_ranks_with_one_shard_and_three_test_images(tmp_p
     monkeypatch.setenv("TAXOSCOPE_WORKERS", "2")
     data = taxoscope.pack(photo_folder(tmp_path / "in", classes=3, train=8, test=1), tmp_path / "data")
     settings = {"train.steps": 2, "train.batch_size": 6}
-    results = taxoscope.train("digits_tida", data, tmp_path / "run", nproc=4, overrides=SHORT | settings)
+    forked(*train_arguments(data, tmp_path / "run", settings), count=4)
+    results = json.loads((tmp_path / "run/results.json").read_text())
     assert results["images"] == 3 and results == taxoscope.evaluate(tmp_path / "run")
     expected = plain_torch_losses(data, tmp_path, settings, [0.001, 0.03])
     assert first_losses(tmp_path / "run", 2) == pytest.approx(expected, rel=1e-4)
@@ -118,7 +120,7 @@ def test_pitfall_1_the_seed_decides_the_weights_and_hidden_labels_do_not(digits,
     manifest["index"] = StoredFile.of(scrambled / "index.npy").model_dump()
     (scrambled / "manifest.json").write_text(json.dumps(manifest))
 
-    command(*train_arguments(scrambled, tmp_path / "same"))
+    forked(*train_arguments(scrambled, tmp_path / "same"))
     assert_same_bits(checkpoint_tensors(tmp_path / "same", 20), checkpoint_tensors(one_rank, 20))
     rates = [line["lr"] for line in training_lines(one_rank)[:2]]
     assert plain_torch_losses(digits, tmp_path, {"seed": 1}, rates) != pytest.approx(
@@ -133,10 +135,10 @@ def test_pitfall_1_the_seed_decides_the_weights_and_hidden_labels_do_not(digits,
         ("imagenet100_tida", {"model.image_size": 32, "model.backbone": "test_vit", "train.precision": "bf16"}),
     ],
 )
-def test_other_recipes_on_photos_of_another_shape(tmp_path, recipe, settings):
+def test_other_recipes_on_photos_of_another_shape(rank, tmp_path, recipe, settings):
     data = taxoscope.pack(photo_folder(tmp_path / "in", size=(90, 60), suffix="jpg"), tmp_path / "data")
     settings = SHORT | settings | {"train.steps": 2, "train.batch_size": 4}
-    results = taxoscope.train(recipe, data, tmp_path / "run", overrides=settings)
+    results = rank(taxoscope.train, recipe, data, tmp_path / "run", overrides=settings)
     assert (results["protocol"], results["images"]) == (("gcd", 38) if "trssl" in recipe else ("ossl", 12))
     assert results == taxoscope.evaluate(tmp_path / "run")
 

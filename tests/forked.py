@@ -1,0 +1,83 @@
+"""Ranks that are forked from a process which has already imported torch, since importing is most of a short run.
+
+They start as a launcher's do. `helpers.command` is for what depends on a new interpreter or on `--nproc`'s parent.
+"""
+
+import io
+import os
+import sys
+import tempfile
+from contextlib import redirect_stderr
+from multiprocessing import connection, get_context
+from subprocess import CompletedProcess
+
+from taxoscope.processes import collect_seldom
+
+FORKS = get_context("forkserver")
+if os.environ.get("TAXOSCOPE_TEST_GPU") != "1":  # CUDA does not survive a fork
+    FORKS.set_forkserver_preload(["taxoscope.trainer.training", "taxoscope.launcher.cli"])
+
+
+def place(rank, count):
+    numbers = {"RANK": rank, "LOCAL_RANK": rank, "WORLD_SIZE": count, "LOCAL_WORLD_SIZE": count}
+    return {"MASTER_ADDR": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo"} | {key: str(n) for key, n in numbers.items()}
+
+
+def enter_rank(cache):
+    collect_seldom()
+    os.environ.update(place(0, 1), MASTER_PORT="0", TAXOSCOPE_CACHE=cache)
+
+
+def in_rank(function, arguments, options):
+    """The other side of the `rank` fixture. Returns the result, and what was said on the way."""
+    with redirect_stderr(io.StringIO()) as said:
+        return function(*arguments, **options), said.getvalue()
+
+
+def _main(words, environment, outputs):
+    from taxoscope.launcher.cli import main
+
+    os.environ.clear()
+    os.environ.update(environment)
+    for number, path in enumerate(outputs, 1):
+        os.dup2(os.open(path, os.O_WRONLY | os.O_APPEND), number)
+    sys.argv[1:] = words
+    main()
+
+
+class Launch:
+    """A command that is running on `count` ranks. Leaving the block kills them."""
+
+    def __init__(self, *arguments, count=1, env=None):
+        self.words, self.outputs = list(map(str, arguments)), [tempfile.NamedTemporaryFile("r") for _ in range(2)]  # noqa: SIM115
+        names, shared = [file.name for file in self.outputs], os.environ | (env or {})
+        self.processes = [
+            FORKS.Process(target=_main, args=(self.words, shared | place(rank, count), names)) for rank in range(count)
+        ]
+
+    def __enter__(self):
+        for process in self.processes:
+            process.start()
+        return self
+
+    def __exit__(self, *_):
+        for process in self.processes:
+            process.kill()
+            process.join()
+        for file in self.outputs:
+            file.close()
+
+    def wait(self):
+        """Until all have ended, or one has failed."""
+        running, status = {process.sentinel: process for process in self.processes}, 0
+        while running and not status:
+            (ended := running.pop(connection.wait(running)[0])).join()
+            status = ended.exitcode
+        return CompletedProcess(self.words, status, *(file.read() for file in self.outputs))
+
+
+def forked(*arguments, count=1, env=None):
+    with Launch(*arguments, count=count, env=env) as launch:
+        done = launch.wait()
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done
