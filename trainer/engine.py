@@ -39,7 +39,8 @@ class Engine:
     def __init__(self, method: Method, train: TrainSettings, momenta: Mapping[str, Tensor]) -> None:
         deepspeed.utils.logger.setLevel(logging.ERROR)
         warnings.filterwarnings("ignore", ".*all_gather_into_tensor", FutureWarning)  # DeepSpeed's call, not ours
-        deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False  # or a CPU start compiles for a minute
+        # Its own operators are unused. Reading this table probes them for seconds, and a CPU start then compiles one.
+        deepspeed.ops.__compatible_ops__ = {"deepspeed_shm_comm": False}
         self._method, self._sharded = method, train.zero_stage > 0
         self._trained = {name: p for name, p in method.named_parameters() if p.requires_grad}
         kinds: dict[tuple[float, float], list[Tensor]] = {}
