@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from ..console import say, warn
-from ..errors import TaxoscopeError, some
+from ..errors import TaxoscopeError
 from ..storage import locked, write_json
 from . import manifest
 from .chance import hashes, key
@@ -49,10 +49,13 @@ def _warn_of_conflicts(index: np.ndarray, path_of: Callable[[int], str], classes
 def _own_tree(source: Source, classes: list[str]) -> Taxonomy | None:
     if not source.edges:
         return None
-    tree = Taxonomy(source.edges).spelled_as(classes)
-    if missing := [name for name in classes if name not in tree.index]:
-        warn(f"the shards' tree lacks {some(missing)}, and is left out. Give --taxonomy one that has them.")
-    return None if missing else tree
+    tree = Taxonomy(source.edges, "It").spelled_as(classes)
+    try:
+        tree.ending_at(classes)
+    except TaxoscopeError as error:
+        warn(f"the shards' tree is left out. {error}")
+        return None
+    return tree
 
 
 def write_folder(

@@ -190,9 +190,9 @@ def evaluate(
 
     `adapt` takes one label-free step on each batch before scoring it. `cumulative` keeps those steps.
     """
-    from ..trainer.job import reopen, with_all_unseen
+    from ..trainer.job import reopen
 
-    job = with_all_unseen(reopen(Path(run), None if data is None else str(data)))
+    job = reopen(Path(run), None if data is None else str(data))
     from ..trainer.evaluation import Adaptation
     from ..trainer.rescoring import rescore
 

@@ -27,7 +27,10 @@ def _slurm_tasks_here() -> int:
 
 def _typed_in_a_shell() -> bool:
     """The shell of `srun -n 4 --pty bash` has a step's variables, but no other task runs what is typed there."""
-    return "SLURM_PTY_PORT" in os.environ and os.isatty(0) and os.environ.get("SLURM_TASK_PID") != str(os.getpid())
+    task = Path("/proc", os.environ.get("SLURM_TASK_PID", "self"), "cmdline")
+    if "SLURM_PTY_PORT" not in os.environ or not task.exists():
+        return False
+    return all(word.startswith(b"-") for word in task.read_bytes().split(b"\0")[1:-1])  # it was given nothing to run
 
 
 def launched_ranks() -> int | None:

@@ -1,6 +1,7 @@
 """Ranks that are forked from a process which has already imported torch, since importing is most of a short run.
 
-They start as a launcher's do. `helpers.command` is for what depends on a new interpreter or on `--nproc`'s parent.
+They start as a launcher's do. `helpers.command` is for what needs `--nproc`'s parent or a new interpreter:
+forks share their imports and their hash seed.
 """
 
 import io
@@ -60,11 +61,13 @@ class Launch:
             process.start()
         return self
 
-    def __exit__(self, *_):
+    def __exit__(self, failure, *_):
         for process in self.processes:
             process.kill()
             process.join()
         for file in self.outputs:
+            if failure:
+                print(file.read())
             file.close()
 
     def wait(self):

@@ -77,7 +77,7 @@ class Group:
 def join(store: dist.Store | None) -> Iterator[Group]:
     """Meet at `store`, or else where MASTER_ADDR and MASTER_PORT say."""
     gpus, local = usable_gpus(), int(os.environ["LOCAL_RANK"])
-    bound = gpus == 1 and int(os.environ.get("SLURM_STEP_NUM_TASKS", 1)) > 1  # srun may show each task only its own
+    bound = gpus == 1 and os.environ.get("SLURM_PROCID") == os.environ["RANK"]  # srun may show a task only its own
     if gpus and local >= gpus and not bound:
         raise TaxoscopeError(f"There are more ranks than the {gpus} GPUs on this node. Start at most {gpus}.")
     device = torch.device("cuda", local % gpus) if gpus else torch.device("cpu")

@@ -3,12 +3,8 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-import numpy as np
-
-from ..console import warn
-from ..data.manifest import UNLABELLED
 from ..data.shards import Shards
-from ..data.split import HELD_OUT, Split, draw_split
+from ..data.split import Split, draw_split
 from ..data.taxonomy import Taxonomy
 from ..errors import Failed, TaxoscopeError, Unreachable, some
 from ..methods.settings import GcdSettings, TidaSettings
@@ -148,17 +144,3 @@ def reopen(folder: Path, data: str | None) -> Job:
             f"not {some(known)}. Give --data shards with the same classes."
         )
     return Job(config, shards, split, run)
-
-
-def with_all_unseen(job: Job) -> Job:
-    """Other shards that have no test split are scored whole, but for copies of the images that the run trained on."""
-    if job.split.scored_on != HELD_OUT or job.split.hash == job.run.record()["split"]["hash"]:
-        return job
-    try:
-        own = reopen(job.run.folder, None)
-    except TaxoscopeError:
-        warn("the run's own shards are gone, so nothing tells which images it trained on. Only a share is scored.")
-        return job
-    trained = own.shards.index["digest"][np.concatenate([own.split.pools.labelled, own.split.pools.unlabelled])]
-    unseen = np.flatnonzero(~np.isin(job.shards.index["digest"], trained) & (job.shards.index["label"] != UNLABELLED))
-    return job._replace(split=job.split.scoring(job.shards, unseen, "images outside the training set"))

@@ -1,8 +1,13 @@
 """`taxoscope eval`: scoring a stored run, in one process."""
 
+from contextlib import suppress
 from typing import Any
 
-from ..console import say
+import numpy as np
+
+from ..console import say, warn
+from ..data.manifest import UNLABELLED
+from ..data.split import HELD_OUT
 from ..errors import TaxoscopeError
 from ..inference.stored import Description, load_model
 from ..inference.survey.findings import Findings
@@ -10,11 +15,31 @@ from ..kernels.collectives import Ranks
 from . import checkpoints
 from .evaluation import Adaptation, evaluate
 from .inputs import stored_loader
-from .job import Job
+from .job import Job, reopen
+
+
+def _with_all_unseen(job: Job) -> Job:
+    """Other shards that have no test split are scored whole, but for copies of the images that the run trained on."""
+    own, started_on = None, job.run.record()["split"]["hash"]
+    if job.split.scored_on != HELD_OUT or job.split.hash == started_on:
+        return job
+    with suppress(TaxoscopeError):
+        own = reopen(job.run.folder, None)
+    if own is None or own.split.hash != started_on:
+        warn("the run's own shards are gone, so nothing tells which images it trained on. A random share is scored.")
+        return job
+    if (side := own.shards.manifest.longest_side) < job.shards.manifest.longest_side:
+        warn(f"the run's images have at most {side} pixels a side. If they were shrunk, their originals count as new.")
+    trained = own.shards.index["digest"][np.concatenate([own.split.pools.labelled, own.split.pools.unlabelled])]
+    unseen = np.flatnonzero(~np.isin(job.shards.index["digest"], trained) & (job.shards.index["label"] != UNLABELLED))
+    if not len(unseen):
+        raise TaxoscopeError(f"The run trained on every image in {job.shards.location}. Give --data other images.")
+    return job._replace(split=job.split.scoring(job.shards, unseen, "images outside the training set"))
 
 
 def rescore(job: Job, adaptation: Adaptation | None) -> dict[str, Any]:
     """Score the final model or, if there is none yet, the newest checkpoint."""
+    job = _with_all_unseen(job)
     run, step = job.run, job.config.train.steps
     if run.model_file.exists():
         classifier, description = load_model(run.model_file)

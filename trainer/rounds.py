@@ -16,7 +16,7 @@ from ..data.reading import is_shards, open_source
 from ..data.shards import Shards
 from ..data.source import Source
 from ..data.taxonomy import Taxonomy
-from ..errors import TaxoscopeError
+from ..errors import TaxoscopeError, some
 from ..methods.settings import DiscoverSettings
 from ..storage import locked, replacing
 from .config import Config
@@ -38,7 +38,7 @@ def _require_both_kinds(name: str, labels: np.ndarray, config: Config) -> None:
         )
 
 
-def _given_tree(tree: Taxonomy, source: Source, run: Run, feedback: Feedback) -> Taxonomy:
+def _given_tree(tree: Taxonomy, source: Source, run: Run, feedback: Feedback, inherited: bool) -> Taxonomy:
     """Without an earlier round's new categories, and with a place for each that has since been named."""
     stale = {name for name in tree.names if re.fullmatch(r"novel-\d+(\.\d+)?", name) and name not in source.names}
     edges = [edge for edge in tree.edges if stale.isdisjoint(edge)]
@@ -46,6 +46,10 @@ def _given_tree(tree: Taxonomy, source: Source, run: Run, feedback: Feedback) ->
     absent = {name for name in source.names if name.casefold() not in present}
     named = former_parents(source, absent, run)
     named |= {edit.label: edit.parent for edit in feedback.edits.values() if edit.label.casefold() not in present}
+    unplaced = sorted(name for name in absent - named.keys() if source.names[name] in source.labels)
+    if inherited and unplaced:
+        warn(f"the tree lacks {some(unplaced)}, now under its root. To move them, edit and pass back taxonomy.csv.")
+        named |= dict.fromkeys(unplaced, tree.names[0])
     edges += [(parent if parent in tree.index else tree.names[0], label) for label, parent in named.items() if label]
     return Taxonomy(edges, tree.source)
 
@@ -65,7 +69,7 @@ def _pack(name: str, run: Run, labels: Path | None, taxonomy: Path | None, skip_
         if tree is None and (edges := (feedback.passed_back and _last_edges(run)) or source.edges):
             tree = Taxonomy(edges)
         (run.staging / "shards").mkdir()
-        tree = tree and _given_tree(tree, source, run, feedback)
+        tree = tree and _given_tree(tree, source, run, feedback, inherited=taxonomy is None)
         say(f"Found {len(source):,} photos in {name}.{source.note()}")
         side = stored_side(config.model.image_size)
         write_folder(run.staging / "shards", source, None, tree, side, skip_bad, run.skipped_file)
@@ -100,9 +104,11 @@ def _try_backbone(config: Config, before: Config) -> None:
         discovery_backbone(config.model, config.method.finetune)
 
 
-def _warn_of_changes(job: Job) -> None:
+def _warn_of_changes(job: Job, feedback: Feedback | None) -> None:
     """A command that is typed anew easily lacks something that the last had."""
-    changes = [change for change in job.changes() if not change.startswith("split.known_classes")]
+    changes = [change for change in job.changes() if job.split.drawn or not change.startswith("split.known_classes")]
+    if job.run.table_file.exists() and not (feedback and feedback.table):
+        changes.append("--labels to none")
     if job.run.record()["tree"] and not job.split.tree:
         changes.append("--taxonomy to none")
     if changes:
@@ -123,7 +129,8 @@ def _open(
     if not same or (run.started and fresh._replace(run=run).changes()):
         if run.finished:
             _try_backbone(config, run.config())
-            _warn_of_changes(fresh._replace(run=run))
+        if run.started:
+            _warn_of_changes(fresh._replace(run=run), feedback)
         with run.lock():
             _set_aside(run)
             if feedback:

@@ -189,4 +189,8 @@ def test_packing_again_keeps_the_tree_while_it_has_every_class(tmp_path, capsys)
     assert Shards(str(again)).manifest.taxonomy == [("birds", "egret"), ("birds", "heron")]
     (table := tmp_path / "labels.csv").write_text("path,label\ntrain/heron/0.png,moth\n")
     assert Shards(str(taxoscope.pack(first, tmp_path / "moths", labels=table))).manifest.taxonomy is None
-    assert "tree lacks 'moth'" in capsys.readouterr().err
+    assert "left out. It has no leaf for the classes 'moth'" in capsys.readouterr().err
+    table.write_text("path,label\ntrain/heron/0.png,heron\ntrain/heron/1.png,fauna\n")
+    tree.write_text("parent,child\nlife,fauna\nfauna,heron\nfauna,egret\n")
+    deep = taxoscope.pack(first, tmp_path / "deep", taxonomy=tree)
+    assert Shards(str(taxoscope.pack(deep, tmp_path / "nested", labels=table))).manifest.taxonomy is None

@@ -2,6 +2,7 @@ import json
 import os
 import socket
 import sys
+from subprocess import PIPE, Popen
 
 import pytest
 from helpers import BIN, command, losses, train_arguments
@@ -42,18 +43,15 @@ def test_slurms_names_become_torchs_in_a_step_and_not_in_the_batch_shell(monkeyp
     assert [os.environ[name] for name in ("RANK", "LOCAL_RANK", "LOCAL_WORLD_SIZE")] == ["9", "1", "3"]
 
 
-def test_a_command_typed_in_an_interactive_step_is_no_rank(monkeypatch):
-    step = {"STEP_NUM_TASKS": "4", "STEP_TASKS_PER_NODE": "4", "NODEID": "0", "PROCID": "0", "LOCALID": "0"}
-
-    def ranks(terminal, task):
-        names = step | {"PTY_PORT": "1", "TASK_PID": str(task)}
-        monkeypatch.setattr(os, "environ", {f"SLURM_{name}": value for name, value in names.items()})
-        monkeypatch.setattr(os, "isatty", lambda _: terminal)
-        return launched_ranks()
-
-    assert ranks(terminal=True, task=os.getppid()) is None
-    assert ranks(terminal=True, task=os.getpid()) == 4  # srun --pty taxoscope
-    assert ranks(terminal=False, task=os.getppid()) == 4  # srun script.sh, typed in that shell
+@pytest.mark.parametrize(("words", "ranks"), [([], None), (["--norc"], None), (["-c", "echo; read"], 4)])
+def test_a_command_typed_in_an_interactive_step_is_no_rank(monkeypatch, words, ranks):
+    step = {"STEP_NUM_TASKS": 4, "STEP_TASKS_PER_NODE": 4, "NODEID": 0, "PROCID": 0, "LOCALID": 0, "PTY_PORT": 1}
+    with Popen(["bash", *words], stdin=PIPE, stdout=PIPE, bufsize=0) as task:
+        task.stdin.write(b"" if ranks else b"echo\n")
+        task.stdout.readline()  # the shell has started
+        names = step | {"TASK_PID": task.pid}
+        monkeypatch.setattr(os, "environ", {f"SLURM_{name}": str(value) for name, value in names.items()})
+        assert launched_ranks() == ranks
 
 
 def test_ranks_that_never_come_are_one_message(monkeypatch, tmp_path):

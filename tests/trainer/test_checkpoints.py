@@ -10,6 +10,7 @@ from helpers import (
     SHORT,
     assert_same_bits,
     checkpoint_tensors,
+    command,
     losses,
     photo_folder,
     train_arguments,
@@ -40,7 +41,7 @@ def test_pitfalls_27_29_32_the_same_command_resumes_past_a_damaged_checkpoint(di
     (run / "checkpoints/step-14/shard-00000.safetensors").unlink()
     assert taxoscope.evaluate(run)["step"] == 7
     moved = shutil.copytree(digits, tmp_path / "moved")
-    done = forked(*train_arguments(moved, run, {"checkpoint.keep": 2}), env={"TAXOSCOPE_WORKERS": "2"})
+    done = command(*train_arguments(moved, run, {"checkpoint.keep": 2}), env={"TAXOSCOPE_WORKERS": "2"})
     assert "step-14/shard-00000.safetensors is missing" in done.stderr and "Resuming after step 7" in done.stderr
     assert_same_bits(checkpoint_tensors(run, 20), checkpoint_tensors(one_rank, 20))
     assert [(line["step"], line["loss"]) for line in training_lines(run)] == list(losses(one_rank).items())
@@ -74,6 +75,7 @@ def test_pitfall_30_kills_at_any_moment_change_no_bit(tmp_path):
                 wait_until(lambda: list(run.glob("checkpoints/.step-*")) or (run / "results.json").exists(), pause=0)
             else:
                 time.sleep(random.Random(0).random() / 20)
+        assert not (mid_save and (run / "results.json").exists())
     forked(*arguments, count=2)
     assert_same_bits(checkpoint_tensors(run, 20), checkpoint_tensors(tmp_path / "unbroken", 20))
     assert [line["step"] for line in training_lines(run)] == list(range(1, 21))

@@ -4,7 +4,7 @@ import json
 
 import pytest
 from forked import Launch, forked
-from helpers import assert_same_bits, checkpoint_tensors, losses, photo_folder, wait_until
+from helpers import assert_same_bits, checkpoint_tensors, command, losses, photo_folder, wait_until
 from PIL import Image
 
 import taxoscope
@@ -66,7 +66,7 @@ def test_a_killed_run_resumes_to_the_same_bits_wherever_the_novel_leaves_are(unb
     words = arguments(pack(tmp_path, parents="xxyyyx"), run := tmp_path / "run")
     with Launch(*words):
         wait_until(lambda: list(run.glob("checkpoints/step-*")))
-    assert "0.00 GB is new" in forked(*words).stderr
+    assert "0.00 GB is new" in command(*words).stderr
     assert_same_bits(checkpoint_tensors(run, 8), checkpoint_tensors(unbroken / "run", 8))
 
 

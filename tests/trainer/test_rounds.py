@@ -114,7 +114,9 @@ def test_a_table_passed_back_keeps_the_tree_and_what_is_left_out_is_named(discov
     unsorted_photos(tmp_path / "photos")
     (tree := tmp_path / "tree.csv").write_text(TREE)
     first = discover(taxonomy=tree, settings={"classes": 5})
+    photo(tmp_path / "photos/ibis/new.png", 99, tint=4)
     rows = discover(labels=edited(tmp_path / "e.csv", first, {"unlabelled/3-0.png": "stork"}))
+    assert rows["ibis/new.png"]["parent"] == "birds" and "the tree lacks 'ibis'" in rank.said
     assert rows["heron/0-0.png"]["parent"] == "pale" and "changes classes from 5 to auto." in rank.said
     assert discover(labels=tmp_path / "e.csv") == rows and "already finished" in rank.said
     discover()

@@ -143,7 +143,7 @@ def test_other_recipes_on_photos_of_another_shape(rank, tmp_path, recipe, settin
     assert results == taxoscope.evaluate(tmp_path / "run")
 
 
-def test_eval_scores_all_of_other_data_that_the_run_did_not_train_on(rank, tmp_path):
+def test_eval_scores_all_of_other_data_that_the_run_did_not_train_on(rank, tmp_path, capsys):
     photos, run = photo_folder(tmp_path / "in", test=0), tmp_path / "run"
     own = taxoscope.pack(photos, tmp_path / "own")
     settings = SHORT | {"train.steps": 2, "split.known_classes": ["class03", "class01"]}
@@ -159,3 +159,9 @@ def test_eval_scores_all_of_other_data_that_the_run_did_not_train_on(rank, tmp_p
     assert found["images"] == 40 and found["seen"] == pytest.approx(
         100 * np.mean([row["category"] == row["path"][:7] for row in rows])
     )
+    assert "their originals count as new" in capsys.readouterr().err
+
+    shutil.rmtree(own)
+    taxoscope.pack(other, own)
+    assert taxoscope.evaluate(run, tmp_path / "more")["scored_on"] == "held-out training images"
+    assert "own shards are gone" in capsys.readouterr().err
