@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Literal
 
 from ..console import warn
 from ..errors import TaxoscopeError, some
@@ -10,6 +11,7 @@ from .images import is_image_name
 from .source import SPLIT_NAMES, UNLABELLED_NAMES, Item, Source
 from .tables import tidy
 
+Purpose = Literal["pack", "discover", "predict"]
 _SYSTEM_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found")
 
 
@@ -42,23 +44,25 @@ def _walk(folder: str, parts: tuple[str, ...], above: frozenset[str]) -> Iterato
             yield from _walk(os.path.join(folder, name), (*parts, name), above | {real})
 
 
-def _split_folders(root: Path) -> dict[str, str]:
-    """Folder name to split, if `root` is laid out so. Where `test` and `val` both have classes, only `test`."""
+def _split_folders(root: Path, purpose: Purpose) -> dict[str, str]:
+    """Folder name to split, if `root` is laid out so. `test` is preferred to `val` if it is sorted into classes."""
     names = [name for name in _subfolders(root) if not _is_hidden(name)]
     splits = {name: SPLIT_NAMES[name.casefold()] for name in names if name.casefold() in SPLIT_NAMES}
     others = [name for name in names if name not in splits and name.casefold() not in UNLABELLED_NAMES]
     signs = "test" in splits.values(), not others, any(_subfolders(root / name) for name in splits)
     if "train" not in splits.values() or sum(signs) < 2:
         return {}  # "train" is also the name of a class in CIFAR-100
-    held_out = sorted(
-        (name for name in splits if splits[name] == "test" and _has_classes(root / name)), key=str.casefold
-    )
-    return {name: split for name, split in splits.items() if name not in held_out[1:]}
+    spare = sorted(
+        (name for name in splits if splits[name] == "test"),
+        key=lambda name: (not _has_classes(root / name), name.casefold()),
+    )[1:]
+    if purpose == "discover":  # unsorted photos are what it is for, while ImageNet's would only swell the shards
+        spare = [name for name in spare if _has_classes(root / name)]
+    return {name: split for name, split in splits.items() if name not in spare}
 
 
-def read_folder(root: Path, source: Source, whole: bool = False) -> None:
-    """With `whole`, nothing is left out for lying beside the splits."""
-    splits, outside = {} if whole else _split_folders(root), set()
+def read_folder(root: Path, source: Source, purpose: Purpose = "pack") -> None:
+    splits, outside = {} if purpose == "predict" else _split_folders(root, purpose), set()
     for parts, file in _walk(str(root), (), frozenset()):
         if not is_image_name(parts[-1]):
             source.ignore(parts[-1])

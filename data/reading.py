@@ -10,7 +10,7 @@ from ..errors import TaxoscopeError
 from ..urls import is_url, without_secrets
 from . import manifest
 from .datasets import read_dataset, read_if_data_set
-from .folders import read_folder
+from .folders import Purpose, read_folder
 from .shards import Shards
 from .source import Item, Source
 from .tars import find_tars, read_tars
@@ -30,16 +30,16 @@ def _read_shards(shards: Shards, source: Source) -> None:
         source.add(item, names[label], "train" if image < shards.manifest.counts["train"] else "test")
 
 
-def _read(name: str, source: Source, whole: bool) -> None:
+def _read(name: str, source: Source, purpose: Purpose) -> None:
     if name.startswith("dataset:"):
         return read_dataset(name.removeprefix("dataset:").casefold(), source)
     if is_url(name):
         raise TaxoscopeError(f"This reads local files only. Download {without_secrets(name)} first.")
     if is_shards(name):
         return _read_shards(Shards(name), source)
-    path = Path(name)
+    path, whole = Path(name), purpose == "predict"
     if path.is_dir() and (whole or not read_if_data_set(path, source)):
-        read_folder(path, source, whole)
+        read_folder(path, source, purpose)
     if not source and (tars := find_tars(name)):
         source.ignored.clear()
         read_tars(tars, source)
@@ -57,10 +57,10 @@ def scratch_source(scratch: Path | None = None) -> Iterator[Source]:
 
 
 @contextmanager
-def open_source(name: str, scratch: Path | None = None, whole: bool = False) -> Iterator[Source]:
-    """`whole` is for prediction, which takes every image of a folder, or a single file."""
+def open_source(name: str, scratch: Path | None = None, purpose: Purpose = "pack") -> Iterator[Source]:
+    """Prediction takes every image of a folder, or a single file."""
     with scratch_source(scratch) as source:
-        _read(name, source, whole)
+        _read(name, source, purpose)
         yield source
 
 

@@ -34,7 +34,7 @@ Images = str | Path | Image.Image | Iterable[str | Path | Image.Image]
 @contextmanager
 def _opened(images: Images) -> Iterator[Source]:
     if isinstance(images, str | os.PathLike):
-        with open_source(os.fspath(images), whole=True) as source:
+        with open_source(os.fspath(images), purpose="predict") as source:
             yield source
         return
     with scratch_source() as source:

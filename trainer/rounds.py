@@ -62,7 +62,7 @@ def _last_edges(run: Run) -> list[tuple[str, str]] | None:
 
 def _pack(name: str, run: Run, labels: Path | None, taxonomy: Path | None, skip_bad: bool, config: Config) -> Feedback:
     tree = Taxonomy.named(str(taxonomy)) if taxonomy else None
-    with open_source(name, run.staging) as source:
+    with open_source(name, run.staging, "discover") as source:
         feedback = gather_feedback(source, Path(name), run, labels)
         source.held_out[source.labels == UNLABELLED] = False  # only labelled images can be scored
         _require_both_kinds(name, source.labels[~source.held_out], config)

@@ -7,6 +7,7 @@ from packed import labels
 
 import taxoscope
 from taxoscope import TaxoscopeError
+from taxoscope.data.reading import open_source
 from taxoscope.data.shards import Shards
 
 
@@ -82,13 +83,11 @@ def test_names_that_data_sets_use_are_ordinary_classes_elsewhere(tmp_path):
     assert labels(taxoscope.pack(tmp_path / "in", tmp_path / "out")) == expected
 
 
-@pytest.mark.parametrize(
-    ("test", "kept"), [("test/1.png", True), ("test/unlabelled/1.png", True), ("test/a/1.png", False)]
-)
-def test_val_gives_way_only_to_a_test_folder_with_classes(tmp_path, test, kept):
+@pytest.mark.parametrize("test", ["test/1.png", "test/unlabelled/1.png", "test/a/1.png"])
+def test_val_gives_way_to_a_test_folder_with_classes_and_discover_keeps_one_without(tmp_path, test):
     for seed, path in enumerate(["train/a/1.png", "val/a/1.png", test]):
         picture(tmp_path / "in" / path, seed)
-    expected = {"val/a/1.png": "a", test: None} if kept else {test: "a"}
-    out = taxoscope.pack(tmp_path / "in", tmp_path / "out")
-    assert labels(out) == {"train/a/1.png": "a"} | expected
-    assert Shards(str(out)).manifest.counts == {"train": 1, "test": len(expected)}
+    packed = {"train/a/1.png", test if "/a/" in test else "val/a/1.png"}
+    assert labels(taxoscope.pack(tmp_path / "in", tmp_path / "out")) == dict.fromkeys(packed, "a")
+    with open_source(str(tmp_path / "in"), purpose="discover") as source:
+        assert set(source.paths()) == packed | {test}
