@@ -1,5 +1,6 @@
 """The `split` and `augment` sections of the configuration."""
 
+from collections.abc import Iterable
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, field_validator
@@ -64,3 +65,9 @@ class AugmentSettings(Section):
     """Side of the strong view's grey square, as a share of the image's."""
     centre_crop: float = Field(default=1.0, gt=0, le=1)
     """The share of the shorter side that evaluation sees."""
+    whole_frame: bool = False
+    """Evaluation sees the whole image stretched to a square, not its centre. Training's views are cut from that."""
+
+    def __repr_args__(self) -> Iterable[tuple[str | None, Any]]:
+        """Caches are named after the `repr`, and those of central squares have no `whole_frame` in it."""
+        return [pair for pair in super().__repr_args__() if pair != ("whole_frame", False)]

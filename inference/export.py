@@ -58,6 +58,12 @@ def export(model_file: Path, out: Path, trust_code: bool = False) -> None:
         "layout": "NCHW",
         "range": [0, 1],
     }
+    if description.augment.whole_frame:
+        preprocessing["centre_crop"] = None
+        preprocessing["steps"] = (
+            "Turn the image upright and make it RGB. Stretch all of it to a square of `size` with antialiasing, "
+            "and divide by 255. The model normalises."
+        )
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"), torch.no_grad():
         program = torch.onnx.export(

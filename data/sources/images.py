@@ -138,13 +138,14 @@ class Frame(NamedTuple):
     """What evaluation and prediction see of an image. It depends on no other image, so features can be cached."""
 
     size: int
-    crop: float  # the share of the shorter side
+    crop: float | None  # the share of the shorter side; None for the whole image, stretched
     bicubic: bool
 
     def cut(self, stored: bytes) -> np.ndarray:
-        """The central square of a stored image, as (size, size, 3) bytes."""
+        """The central square of a stored image, or all of it, as (size, size, 3) bytes."""
         image = open_stored(stored).convert("RGB")
-        (width, height), side = image.size, self.crop * min(image.size)
-        box = (width - side) / 2, (height - side) / 2, (width + side) / 2, (height + side) / 2
+        width, height = image.size
+        across, down = image.size if self.crop is None else [self.crop * min(image.size)] * 2
+        box = (width - across) / 2, (height - down) / 2, (width + across) / 2, (height + down) / 2
         kind = Image.Resampling.BICUBIC if self.bicubic else Image.Resampling.BILINEAR
         return np.asarray(image.resize((self.size, self.size), kind, box))

@@ -66,7 +66,7 @@ class Views:
 
     @property
     def frame(self) -> Frame:
-        return Frame(self.size, self.settings.centre_crop, self.settings.bicubic)
+        return Frame(self.size, None if self.settings.whole_frame else self.settings.centre_crop, self.settings.bicubic)
 
     def draw(self, squares: Squares, views: tuple[View, ...], rngs: list[SampleRng]) -> Tensor:
         """(views, n, 3, size, size)."""
@@ -76,7 +76,7 @@ class Views:
 
     def program(self, aspects: Floats, views: tuple[View, ...], rngs: list[SampleRng]) -> Floats:
         """For every image's first view, then for every image's second, and so on."""
-        drawn = []
+        drawn, aspects = [], np.ones_like(aspects) if self.settings.whole_frame else aspects
         for kind in dict.fromkeys(views):
             places = [place for place, view in enumerate(views) if view == kind]
             make = {"weak": self._weak, "strong": self._strong}[kind]
