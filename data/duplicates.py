@@ -140,8 +140,11 @@ class _Search:
         """Most images are so far from all others that one look-up settles them."""
         from scipy.spatial import KDTree
 
-        distances = KDTree(self._keys).query(self._keys, [2], eps=1, distance_upper_bound=2 * self._radius)[0]
-        return np.flatnonzero(distances[:, 0] <= 2 * self._radius)
+        tree, alone = KDTree(self._keys), np.ones(len(self._keys), bool)
+        for eps in (1000, 1):  # in a crowd any neighbour will do, and the nearest is slow to find
+            distances = tree.query(self._keys[alone], [2], eps=eps, distance_upper_bound=2 * self._radius)[0]
+            alone[alone] = np.isinf(distances[:, 0])
+        return np.flatnonzero(~alone)
 
 
 def counted_copies(signatures: np.ndarray, ranks: ArrayLike) -> Rows:

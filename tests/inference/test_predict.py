@@ -104,6 +104,7 @@ def test_onnx_runtime_gives_the_same_answers_from_the_stated_preprocessing(kind,
         settings = {"model.backbone": str(vit_folder), "model.image_size": 32, "train.steps": 1, "train.batch_size": 4}
         (tmp_path / "tree.csv").write_text("parent,child\n" + "".join(f"mod{n % 2},{n}\n" for n in range(10)))
         settings |= {"split.taxonomy": str(tmp_path / "tree.csv"), "split.known_classes": 5, "train.precision": "fp32"}
+        settings["augment.whole_frame"] = True
         run, digits = tmp_path / "run", request.getfixturevalue("digits")
         rank(taxoscope.train, "cifar100_hier_taxogcd", digits, run, overrides=settings | {"tracking.enabled": False})
     session = onnxruntime.InferenceSession(api.export(run, tmp_path / "model.onnx"))
@@ -111,8 +112,9 @@ def test_onnx_runtime_gives_the_same_answers_from_the_stated_preprocessing(kind,
     steps, names = json.loads(notes["preprocessing"]), json.loads(notes["class_names"])
 
     images = [Image.open(picture(tmp_path / f"{tint}.png", 5, (48, 32), tint)) for tint in range(5)]
-    half, resample = 16 * steps["centre_crop"], Image.Resampling[steps["interpolation"].upper()]
-    box = (24 - half, 16 - half, 24 + half, 16 + half)
+    half, resample = 16 * (steps["centre_crop"] or 1), Image.Resampling[steps["interpolation"].upper()]
+    assert (steps["centre_crop"] is None) == (kind == "taxogcd")
+    box = (24 - half, 16 - half, 24 + half, 16 + half) if steps["centre_crop"] else None
     pixels = np.stack([image.resize((steps["size"],) * 2, resample, box) for image in images])
     (probabilities,) = session.run(None, {"images": pixels.transpose(0, 3, 1, 2).astype(np.float32) / 255})
     rows = taxoscope.load(run).predict(images)

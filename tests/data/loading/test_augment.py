@@ -85,6 +85,20 @@ def test_the_centre_view_is_a_resize_and_a_crop(tmp_path):
     assert np.abs(Frame(28, 0.875, bicubic=True).cut(file.read_bytes()) - expected).max() <= 1
 
 
+def test_the_whole_frame_is_stretched(tmp_path):
+    file = picture(tmp_path / "wide.png", 0, size=(96, 64))
+    frame = Views(AugmentSettings(whole_frame=True, centre_crop=0.875), 28).frame
+    assert (frame.cut(file.read_bytes()) == np.asarray(TF.resize(Image.open(file), [28, 28]))).all()
+    weak = draw("weak", aspect=2.0, whole_frame=True, shift_only=True, flip=0)
+    torch.testing.assert_close(weak, IMAGES, atol=1e-4, rtol=0)
+
+
+def test_only_the_whole_frame_renames_a_cache():
+    usual, whole = (Views(AugmentSettings(whole_frame=whole), 28) for whole in (False, True))
+    assert repr(usual.frame) == "Frame(size=28, crop=1.0, bicubic=False)" != repr(whole.frame)
+    assert repr(usual).endswith("cutout=0.5, centre_crop=1.0), size=28)") and repr(whole) != repr(usual)
+
+
 def test_probabilities_and_the_cutout():
     many = BYTES[:1].expand(600, -1, -1, -1)
     views = draw("weak", many, grey=0.2)
