@@ -49,7 +49,7 @@ _SLOPES, _BENDS = np.column_stack([_COS, _SIN]), np.column_stack([_COS**2, 2 * _
 
 
 def _mean(rows: Floats) -> Floats:
-    return (rows[2:] + 2 * rows[1:-1] + rows[:-2]) / 4
+    return (rows[2:] + 2 * rows[1:-1] + rows[:-2]) * np.float32(0.25)
 
 
 def _slope(rows: Floats) -> Floats:
@@ -99,8 +99,8 @@ def _substance_and_on_white(highest: Floats, lowest: Floats) -> tuple[float, boo
     """A subject on white is solid. Overexposure leaves shreds, and fringes in which only some channels are clipped."""
     clipped, marked = highest >= 245, lowest < 235
     near = clipped[1:-1, 1:-1] | clipped[2:, 1:-1] | clipped[:-2, 1:-1] | clipped[1:-1, 2:] | clipped[1:-1, :-2]
-    solid = np.count_nonzero(~near) / max(1, np.count_nonzero((marked | ~clipped)[1:-1, 1:-1]))
-    fringes = np.count_nonzero(clipped & marked) / max(1, np.count_nonzero(marked))
+    solid = (~near).sum() / max(1, int((marked | ~clipped)[1:-1, 1:-1].sum()))
+    fringes = (clipped & marked).sum() / max(1, int(marked.sum()))
     rim = np.concatenate([marked[1], marked[-2], marked[:, 1], marked[:, -2]]).mean()
     substance = solid - clipped.mean() - 0.6 * min(fringes, 0.5)
     if marked.mean() > 0.75:  # a vivid sky or flower clips a channel without any white
