@@ -1,28 +1,25 @@
-"""Seeded discovery tasks, drawn from Caltech photos at 224 pixels and CIFAR-100 at 126."""
+"""Seeded discovery tasks, drawn from Caltech and CUB photos at 224 pixels, CIFAR-100 at 126, and plain arrays."""
 
+import tempfile
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import torch
-import torch.nn.functional as F
+from scipy.spatial.distance import pdist
+from sklearn.datasets import load_digits
 from torch import Tensor
 
+import taxoscope
 from taxoscope.data.shards import Shards
 from taxoscope.data.taxonomy import Taxonomy
-from taxoscope.inference.devices import has_bfloat16
-from taxoscope.kernels.collectives import Ranks
-from taxoscope.methods.backbones.building import build_backbone
-from taxoscope.trainer import recipes
-from taxoscope.trainer.inputs import make_loader
-from taxoscope.trainer.job import prepare
-from taxoscope.trainer.trunk_cache import TrunkCache
-
-from .measuring import DEVICE
+from taxoscope.methods.survey.sphere import Sphere
 
 SUPERCLASSES = Taxonomy.named("cifar100_superclasses")
 PARENTS = {child: parent for parent, child in SUPERCLASSES.edges}
+LONG = ("long", "rare", "long_none")
 
 
 class Pool(NamedTuple):
@@ -33,36 +30,62 @@ class Pool(NamedTuple):
     ids: np.ndarray
     features: Tensor
 
+    @property
+    def truth(self) -> np.ndarray:
+        return self.shards.index["label"][self.ids]
+
+    @property
+    def tree(self) -> Taxonomy | None:
+        manifest = self.shards.manifest
+        if manifest.taxonomy:
+            return Taxonomy(manifest.taxonomy)
+        return SUPERCLASSES if set(manifest.classes) <= set(PARENTS) else None
+
 
 class Task(NamedTuple):
     name: str
-    pool: Pool
-    rows: np.ndarray  # of the pool
+    features: Tensor
     classes: list[str]  # the known ones first
     known: int
     truth: np.ndarray
     labels: np.ndarray  # -1 where hidden
+    pool: Pool | None = None
+    rows: np.ndarray | None = None  # of the pool
 
 
-def open_pool(data: str, side: int, split: str, most: int | None = None) -> Pool:
-    config = recipes.load("discover", {"model.image_size": side, "split.known_classes": 1})
-    job = prepare(config, data, Path(data) / "unused", 1)
-    ids = np.split(np.arange(len(job.shards.index)), [job.shards.manifest.counts["train"]])[split == "test"][:most]
-    backbone, loader = build_backbone(config.model).eval().to(DEVICE), make_loader(job, DEVICE, Ranks())
-    backbone.mixed_precision = has_bfloat16(DEVICE)
-    cache = TrunkCache(loader, backbone, 1)
-    cache.fill([(ids, 1)])
-    features = torch.from_numpy(cache.open().fetch(ids, ("centre",), [])[0]).float()
-    return Pool(job.shards, side, ids, F.normalize(features))
+def open_pool(data: str, side: int, split: str | None = None, most: int | None = None, **settings: object) -> Pool:
+    shards = Shards(data)
+    ids = np.arange(len(shards.index))
+    ids = (np.split(ids, [shards.manifest.counts["train"]])[split == "test"] if split else ids)[:most]
+    with scratch_files(shards, ids) as files:
+        return Pool(shards, side, ids, torch.from_numpy(taxoscope.embed(files, image_size=side, **settings).features))
+
+
+@contextmanager
+def scratch_files(shards: Shards, ids: np.ndarray) -> Iterator[list[Path]]:
+    with tempfile.TemporaryDirectory() as folder:
+        files = [Path(folder) / f"{image}.jpg" for image in ids]
+        for file, content in zip(files, shards.read(ids), strict=True):
+            file.write_bytes(content)
+        yield files
+
+
+def _long_tail(random: np.random.Generator, shape: str, count: int, known: int, largest: int) -> np.ndarray:
+    """Down to 3 images. The known classes tend to be the common ones; in `rare` they all are."""
+    if shape == "rare":
+        return np.append(random.uniform(0.5, 0.7, known) * largest, np.geomspace(0.7 * largest, 3, count - known))
+    return np.geomspace(largest, 3, count)[(np.arange(count) / count + random.normal(0, 0.45, count)).argsort().argsort()]
 
 
 def draw(pool: Pool, source: str, shape: str, seed: int) -> Task:
     """`source` is `related` for whole CIFAR superclasses.
 
-    `shape` is even or tail; none, few or many, of novel classes; or small or tiny, with under ten classes.
+    `shape` is even, or tail (8 to 1), with 60% of the classes known; none, few or many, of novel classes; small or tiny,
+    with under ten classes; long or rare, with a tail down to 3 images; or long_none, which has no novel class.
     """
-    random, names = np.random.default_rng(seed), pool.shards.manifest.classes
-    count = int(random.integers(*{"small": (5, 10), "tiny": (3, 8)}.get(shape, (10, min(40, len(names)) + 1))))
+    random, names, long = np.random.default_rng(seed), pool.shards.manifest.classes, shape in LONG
+    bounds = {"small": (5, 10), "tiny": (3, 8)}.get(shape, (20 if long else 10, min(40, len(names)) + 1))
+    count = int(random.integers(*bounds))
     chosen = random.permutation(names)[:count].tolist()
     if source == "related":
         groups = random.permutation(sorted({PARENTS[name] for name in names}))[: max(1, count // 5)]
@@ -71,26 +94,67 @@ def draw(pool: Pool, source: str, shape: str, seed: int) -> Task:
     known = {"none": count, "few": count - random.integers(1, 4), "many": round(0.3 * count)}.get(
         shape, round(0.6 * count)
     )
-    largest = 60 if source == "caltech" else int(random.choice([40, 60, 100] if shape != "tail" else [80, 100]))
+    tailed = long or shape == "tail"
+    largest = 60 if source in ("caltech", "cub") else int(random.choice([80, 100] if tailed else [40, 60, 100]))
     largest = 24 if shape == "tiny" else largest
     sizes = largest * (8.0 if shape == "tail" else 1.0) ** -(random.permutation(count) / (count - 1))
-    given, of_pool = int(random.integers(8, 16)), pool.shards.index["label"][pool.ids]
+    given = int(random.integers(8, 16))
+    if long:
+        known = count if shape == "long_none" else round(random.uniform(0.33, 0.6) * count)
+        sizes, given = _long_tail(random, shape, count, known, largest), given - 4
     rows, truth, labels = [], [], []
     for number, (name, size) in enumerate(zip(chosen, sizes, strict=True)):
-        shown = given * (number < known)
-        own = random.permutation(np.flatnonzero(of_pool == names.index(name)))[: max(round(size), shown + 4)]
+        shown = (min(given, max(3, round(size) // 2)) if long else given) * (number < known)
+        own = random.permutation(np.flatnonzero(pool.truth == names.index(name)))[: max(round(size), shown + 4 - long)]
         rows += own.tolist()
         truth += [number] * len(own)
         labels += [number] * shown + [-1] * (len(own) - shown)
-    return Task(f"{source}-{shape}-{seed}", pool, np.array(rows), chosen, known, np.array(truth), np.array(labels))
+    order = random.permutation(len(rows))
+    rows, truth, labels = (np.array(column)[order] for column in (rows, truth, labels))
+    return Task(f"{source}-{shape}-{seed}", pool.features[rows], chosen, int(known), truth, labels, pool, rows)
 
 
-def suite(caltech: Pool, cifar: Pool, shapes: list[str], seeds: range) -> Iterator[Task]:
+def unlike(cifar: Pool, source: str, seed: int) -> Task:
+    """Tasks that are unlike the others. A quarter have no novel class.
+
+    `blobs` are tight, in 2 to 64 dimensions. `digits` are scikit-learn's pixels. `broad` classes are CIFAR's superclasses.
+    """
+    random = np.random.default_rng(seed)
+    count = 10 if source == "digits" else int(random.integers(4, 16))
+    if source == "blobs":
+        centres = random.normal(size=(count, random.choice([2, 3, 4, 8, 16, 64])))
+        sizes = random.integers(15, 70) * random.choice([1, 3.0, 12.0]) ** -random.uniform(size=count)
+        truth = random.permutation(np.repeat(np.arange(count), sizes.astype(int).clip(4)))
+        rows = random.normal(centres[truth], min(pdist(centres)) * random.uniform(0.02, 0.15))
+    else:
+        rows, truth = load_digits(return_X_y=True)
+        if source == "broad":
+            parents = [PARENTS[name] for name in cifar.shards.manifest.classes]
+            rows, truth = cifar.features.numpy(), np.unique(parents, return_inverse=True)[1][cifar.truth]
+        truth = random.permutation(truth.max() + 1)[truth]
+        kept = random.permutation(np.flatnonzero(truth < count))[: 70 * count]
+        rows, truth = rows[kept], truth[kept]
+    known = count if seed % 4 == 3 else min(count - 1, max(2, round(count * random.uniform(0.3, 0.8))))
+    labels, given = np.full(len(truth), -1), random.integers(3, 14)
+    for label in range(known):
+        own = np.flatnonzero(truth == label)
+        labels[own[: min(given, len(own) // 2)]] = label
+    name, classes = f"{source}-{'none' if known == count else 'some'}-{seed}", list(map(str, range(count)))
+    return Task(name, Sphere(rows, labels, 0)(rows), classes, known, truth, labels)
+
+
+def suite(pools: dict[str, Pool], shapes: list[str], seeds: range) -> Iterator[Task]:
     """Sources and shapes take turns."""
-    sources = [("caltech", caltech), ("cifar", cifar), ("related", cifar)]
+    sources = list(pools.items())
     for turn, seed in enumerate(seeds):
-        source, pool = sources[turn % 3]
-        yield draw(pool, source, shapes[turn // 3 % len(shapes)], seed)
+        source, pool = sources[turn % len(sources)]
+        yield draw(pool, source, shapes[turn // len(sources) % len(shapes)], seed)
+
+
+def open_pools(caltech: str, cifar: str, cub: str, tuning: bool) -> dict[str, Pool]:
+    """Tuning draws on CIFAR's training images, and what is reported on its test images."""
+    small = open_pool(cifar, 126, "train" if tuning else "test", 10_000)
+    return {"caltech": open_pool(caltech, 224), "cifar": small, "related": small, "cub": open_pool(cub, 224)}
 
 
 def write_folder(task: Task, root: Path) -> dict[str, int]:

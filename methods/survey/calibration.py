@@ -20,12 +20,24 @@ def fit_sharpness(cosines: Tensor, bias: Tensor, truth: Tensor, usual: float) ->
     return usual * float(factors[losses.argmin()].exp())
 
 
+def fit_logistic(terms: Tensor, outcomes: Tensor, usual: Tensor, inertia: float) -> Tensor:
+    """The weights of a logistic regression, with a normal prior about `usual` whose precision is `inertia`."""
+    terms, weights = terms.double(), usual.double()
+    for _ in range(30):  # Newton's method, in steps short enough not to overshoot
+        chances = (terms @ weights).sigmoid()
+        slope = terms.T @ (chances - outcomes.double()) + inertia * (weights - usual)
+        curvature = terms.T * (chances * (1 - chances)) @ terms + inertia * torch.eye(len(usual))
+        step = torch.linalg.solve(curvature, slope)
+        weights = weights - step / step.norm().clamp_min(1)
+    return weights.float()
+
+
 def held_out_cosines(metric: Metric, labels: Tensor, choices: Tensor, classes: int) -> Tensor:
     """Of each labelled image with each category, when neither the metric nor the centres have seen its label."""
     labelled = (labels >= 0).nonzero()[:, 0]
     folds = labels[labelled].argsort(stable=True).argsort() % FOLDS
     cosines = torch.zeros(len(labelled), classes)
-    for fold in range(FOLDS):
+    for fold in folds.unique().tolist():
         hidden = labelled[folds == fold]
         rows = F.normalize(metric.centred @ metric.projection(labels.index_fill(0, hidden, -1)))
         sums = sums_by(choices, rows, classes).index_add_(0, choices[hidden], rows[hidden], alpha=-1)
@@ -36,4 +48,4 @@ def held_out_cosines(metric: Metric, labels: Tensor, choices: Tensor, classes: i
 def usual_reach(surveyed: Tensor, held_out: Tensor) -> Tensor:
     """From cosines with the categories. A small survey fits its own images too well, which the held-out ones show."""
     distances = (1 - surveyed.amax(dim=1)).quantile(0.9), (1 - held_out.amax(dim=1)).median()
-    return torch.maximum(*distances).clamp_min(1e-3)
+    return torch.fmax(*distances).clamp_min(1e-3)

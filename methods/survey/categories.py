@@ -1,4 +1,4 @@
-"""The whole survey: from features to each image's probabilities, the labels to doubt, and the categories' places."""
+"""The whole survey: from features to each image's category, the labels to doubt, and the categories' places."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -8,17 +8,22 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ...data.taxonomy import Taxonomy
-from ...kernels.neighbours import nearest, search
+from ...kernels.neighbours import nearest
+from .bursts import burst_radius, representatives
 from .calibration import fit_sharpness, held_out_cosines, usual_reach
-from .counting import count_categories
-from .head import Head, flattened, group_count
-from .mixture import TEMPERATURE, looseness
+from .confidence import Verdict, judge
+from .grouping import Grouping, group
+from .head import Head, group_count
+from .memory import NEAREST, NEIGHBOURS, UNFAMILIAR, Memory
+from .metric import sums_by
+from .mixture import NEIGHBOUR_TEMPERATURE, log_prior_of, temperature
 from .placement import level_centroids, place
 
-NEIGHBOURS = 10  # an image's target is the geometric mean of its own probabilities and theirs
 DOUBT = 0.8  # another category must be this likely, for a label to be doubted
 STRAY_PENALTY = 3  # off the least log-prior, so that a slip does not draw in its photo's neighbours
 FEWEST_TO_DOUBT = 3  # other images of the labelled class
+HALF_ROUNDING = 1e-3  # the cosine distance that float16 may put between an image and its row in the memory
+_CELLS = 2**25  # of one block of cosines with the memory
 
 
 class Doubts(NamedTuple):
@@ -32,61 +37,90 @@ class Survey(NamedTuple):
 
     targets: Tensor  # (rows, categories) probabilities
     head: Head
+    memory: Memory
     parents: Sequence[int]  # the node that each new category hangs under, in a given tree
     doubts: Doubts
     estimate: dict[str, Any]  # of the number of categories, even if that was told
-    rows: Tensor  # the features in the metric
     strays: Sequence[int]  # known classes whose labelled images are typical of no category
 
-    def logits(self, features: Tensor) -> Tensor:
-        """(rows, categories), for any features. `discover` trains a network to give such answers."""
-        head = self.head
-        rows = F.normalize((features - head.centre) @ head.projection)
-        cosines, neighbours = rows @ head.prototypes.T, search(rows, self.rows, _neighbour_count(self.targets))
-        own = (head.sharpness * cosines + head.log_prior).log_softmax(dim=1)
-        return flattened((own + _around(self.targets, neighbours).log()) / 2, cosines, head.reach)
+
+def answer(head: Head, memory: Memory, features: Tensor) -> Verdict:
+    """For any features, as `discover`'s network does."""
+    verdicts = []
+    for chunk in features.split(_CELLS // len(memory.rows) + 1):
+        rows = F.normalize((chunk - head.centre) @ head.projection)
+        cosines = rows @ head.prototypes.T
+        verdicts.append(judge(memory, rows, head.sharpness * cosines + head.log_prior, cosines))
+    return Verdict(*map(torch.cat, zip(*verdicts, strict=True)))
 
 
-def _neighbour_count(targets: Tensor) -> int:
-    return min(NEIGHBOURS, max(1, len(targets) // (4 * targets.shape[1])))
-
-
-def _around(targets: Tensor, neighbours: Tensor) -> Tensor:
-    """The mean of each row's neighbours' targets, raised so that they rule out no category."""
-    summed = sum((targets[column] for column in neighbours.T), torch.zeros(()))
-    return summed / neighbours.shape[1] + 1 / targets.shape[1]
+def _remember(found: Grouping, labels: Tensor, known: int, prototypes: Tensor) -> Memory:
+    rows, choices, classes = found.rows, found.choices, len(prototypes)
+    neighbours = nearest(rows, NEIGHBOURS) if len(rows) > 1 else torch.zeros(1, 1, dtype=torch.long)
+    sizes = choices.bincount(minlength=classes).clamp_min(1).float()
+    strangeness = 1 - sum((rows * rows[column]).sum(dim=1) for column in neighbours.T[:NEAREST]) / torch.tensor(
+        min(NEAREST, neighbours.shape[1])
+    )
+    # A small category's centre is near its own images, since it is made of them.
+    apart = 1 - (rows * F.normalize(sums_by(choices, rows, classes)[choices] - rows)).sum(dim=1)
+    counted = torch.arange(neighbours.shape[1]) < (sizes[choices, None] - 1).clamp_min(1)
+    agreeing = ((choices[neighbours] == choices[:, None]) & counted).sum(dim=1) / counted.sum(dim=1)
+    spread, cohesion = (sums_by(choices, torch.stack([apart, agreeing], dim=1), classes) / sizes[:, None]).T
+    shared = torch.zeros(classes, int(found.pieces.max()) + 1)
+    shared.index_put_((choices, found.pieces), torch.ones(()), accumulate=True)
+    together = shared[choices, found.pieces]
+    return Memory(
+        rows.half(),
+        choices,
+        torch.zeros(len(rows), dtype=torch.bool),
+        torch.stack([together / shared.amax(dim=1)[choices], together / shared.sum(dim=0)[found.pieces]], dim=1).half(),
+        torch.tensor(1 / NEIGHBOUR_TEMPERATURE / temperature(rows, labels)),
+        torch.tensor(max(HALF_ROUNDING, burst_radius(rows, labels, neighbours[:, :5]))),
+        strangeness.quantile(1 - UNFAMILIAR, interpolation="higher").clamp_min(HALF_ROUNDING),
+        torch.stack([(torch.arange(classes) >= known).float(), sizes, spread.clamp_min(1e-4), cohesion], dim=1),
+    )
 
 
 def survey(
-    features: Tensor, labels: Tensor, known_names: tuple[str, ...], tree: Taxonomy | None, told: int | None, seed: int
+    features: Tensor,
+    labels: Tensor,
+    known_names: tuple[str, ...],
+    tree: Taxonomy | None,
+    told: int | None,
+    seed: int,
+    before: Tensor | None = None,
 ) -> Survey:
-    """What `discover` and `CategoryDiscovery` share. `features` lie on a sphere, and `told` is a given count."""
-    known = len(known_names)
-    count = count_categories(features, labels, known, told, seed)
-    metric, classes, labelled = count.metric, len(count.mixture.sizes), labels >= 0
-    order = torch.cat([torch.arange(known), known + count.mixture.sizes[known:].argsort(descending=True, stable=True)])
-    prototypes, choices = F.normalize(count.mixture.sums[order]), order.argsort()[count.mixture.choices]
-    sizes = count.mixture.sizes[order] + labels[labelled].bincount(minlength=classes)
-    log_prior = count.mixture.power * sizes.log()
-    log_prior[count.strays] = log_prior.min() - STRAY_PENALTY
+    """What `discover` and `CategoryDiscovery` share. `features` lie on a sphere, and `told` is a given count.
+
+    `before` is each image's category before the labels were corrected: a known class, a higher number, or -1.
+    """
+    known, everything, given = len(known_names), features, labels
+    counted = representatives(features, labels).unique()
+    if told and told > known + (labels[counted] < 0).sum():
+        counted = torch.arange(len(features))
+    features, labels = features[counted], labels[counted]
+    found = group(features, labels, known, told, seed, None if before is None else before[counted])
+    metric, choices, classes, labelled = found.metric, found.choices, len(found.prototypes), labels >= 0
+    sizes = choices.bincount(minlength=classes)
+    log_prior = log_prior_of(sizes + 0.5, known, found.power)
+    log_prior[found.strays] = log_prior.min() - STRAY_PENALTY
     log_prior = log_prior.log_softmax(dim=0)
 
-    cosines, usual = held_out_cosines(metric, labels, choices, classes), 1 / TEMPERATURE / looseness(count.rows, labels)
-    sharpness = fit_sharpness(cosines, log_prior, labels[labelled], usual=usual)
+    cosines = held_out_cosines(metric, labels, choices, classes)
+    sharpness = fit_sharpness(cosines, log_prior, labels[labelled], usual=1 / temperature(found.rows, labels))
     certainty, likeliest = (sharpness * cosines + log_prior).softmax(dim=1).max(dim=1)
     doubted = (likeliest != labels[labelled]) & (certainty > DOUBT) & (sizes[labels[labelled]] > FEWEST_TO_DOUBT + 1)
-    doubts = Doubts(*(column[doubted] for column in (labelled.nonzero()[:, 0], likeliest, certainty)))
-
-    given = F.one_hot(labels[labelled], classes).float()
-    targets = (sharpness * count.rows @ prototypes.T + log_prior).softmax(dim=1).index_put_((labelled,), given)
-    around = _around(targets, nearest(count.rows, _neighbour_count(targets)))
-    targets = F.normalize((targets * around).sqrt(), p=1).index_put_((labelled,), given)
-    choices = targets.argmax(dim=1)
+    doubts = Doubts(*(column[doubted] for column in (counted[labelled], likeliest, certainty)))
 
     centroids = level_centroids(F.normalize(metric.centred), choices, classes, group_count(classes))
     parents, ancestry = place(tree, known_names, centroids[:classes]) if tree else ([], torch.zeros(classes, 0))
-    reach = usual_reach(count.rows @ prototypes.T, cosines)
+    reach = usual_reach(found.rows @ found.prototypes.T, cosines)
     head = Head(
-        metric.centre, count.projection, prototypes, torch.tensor(sharpness), reach, log_prior, centroids, ancestry
+        metric.centre, found.projection, found.prototypes, torch.tensor(sharpness), reach, log_prior, centroids, ancestry
     )
-    return Survey(targets, head, parents, doubts, count.estimate, count.rows, count.strays)
+    memory = _remember(found, labels, known, found.prototypes)
+    if found.steadied:
+        memory = memory._replace(held=~labelled)
+    targets = answer(head, memory, everything).logits.softmax(dim=1)
+    targets[given >= 0] = F.one_hot(given[given >= 0], classes).float()
+    return Survey(targets, head, memory, parents, doubts, found.estimate, found.strays)

@@ -1,15 +1,12 @@
-"""How many categories there are. Each mixture on the way down is scored, and the known classes set the scale."""
+"""How many common categories there are. Each mixture on the way down is scored, and the known classes set the scale."""
 
 import math
-from typing import Any, NamedTuple
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from ...kernels.neighbours import nearest
-from .head import metric_width
-from .metric import Metric, sums_by
+from .metric import sums_by
 from .mixture import Mixture, Mixtures, looseness
 from .strays import find_strays
 
@@ -28,15 +25,7 @@ WEIGHTS = {
 PER_CATEGORY = 80  # the most images that a count looks at, which is as many as the weights were fitted for
 FEWEST = 6  # unlabelled images for each new category, at the start of a search
 NEIGHBOURS = 5
-
-
-class Count(NamedTuple):
-    metric: Metric
-    projection: Tensor
-    rows: Tensor  # the features in that metric
-    mixture: Mixture  # of as many categories as were told, or else estimated
-    estimate: dict[str, Any]
-    strays: list[int]  # known classes that were given no unlabelled image, since they are typical of no category
+Curve = dict[int, float]  # the probability of each count
 
 
 def evidence(rows: Tensor, labels: Tensor, path: list[Mixture], known: int) -> Tensor:
@@ -96,47 +85,45 @@ def _search(rows: Tensor, labels: Tensor, known: int, seed: int) -> tuple[list[M
         expected = found
 
 
-def _fit(rows: Tensor, labels: Tensor, known: int, told: int | None, seed: int) -> tuple[Mixture, dict[str, Any]]:
-    path, probabilities = _search(rows, labels, known, seed)
-    counts, mixture = [len(mixture.sums) for mixture in path], path[int(probabilities.argmax())]
-    high, low = (counts[int((probabilities.cumsum(dim=0) < share).sum())] for share in (0.05, 0.95))
-    estimate = {
-        "classes": (best := len(mixture.sums)),
-        "range": [min(low, best), max(high, best)],
-        "curve": [[count, round(float(p), 6)] for count, p in zip(counts, probabilities, strict=True)][::-1],
-    }
-    wanted, mixtures = told or best, Mixtures(rows, labels, known)
-    if wanted != best or len(mixture.choices) < len(rows):
+def _fit(
+    rows: Tensor, labels: Tensor, known: int, told: int | None, seed: int, curve: Curve | None
+) -> tuple[Mixture, Curve]:
+    mixtures, mixture = Mixtures(rows, labels, known), None
+    if curve is None or not told:
+        path, probabilities = _search(rows, labels, known, seed)
+        mixture = path[int(probabilities.argmax())]
+        curve = {len(found.sums): p for found, p in zip(path, probabilities.tolist(), strict=True)}
+    wanted = told or max(curve, key=lambda count: curve[count])
+    if mixture is None or wanted != len(mixture.sums) or len(mixture.choices) < len(rows):
         start = max(wanted, search_start(known, int((labels < 0).sum()), wanted))
         mixture = next(found for found in mixtures.path(start, wanted, seed) if len(found.sums) == wanted)
-    return mixtures.settle(mixture), estimate
+    return mixtures.settle(mixture), curve
 
 
 def _fit_without(
     strays: list[int], rows: Tensor, labels: Tensor, known: int, told: int | None, seed: int
-) -> tuple[Mixture, dict[str, Any]]:
+) -> tuple[Mixture, Curve]:
     """Then add them as categories that hold their own labelled images alone."""
     apart, rest = torch.tensor(strays), torch.tensor([label for label in range(known) if label not in strays])
     kept, extra = ~torch.isin(labels, apart), len(strays)
     renumbered = torch.where(labels < 0, labels, torch.searchsorted(rest, labels))[kept]
-    mixture, estimate = _fit(rows[kept], renumbered, len(rest), told and told - extra, seed)
+    mixture, curve = _fit(rows[kept], renumbered, len(rest), told and told - extra, seed, None)
     places = torch.cat([rest, torch.arange(known, len(mixture.sums) + extra)])
     sums = sums_by(labels[~kept], rows[~kept], len(places) + extra).index_copy_(0, places, mixture.sums)
     sizes = torch.full((len(sums),), 0.5).index_copy_(0, places, mixture.sizes)
-    shifted = {
-        "classes": estimate["classes"] + extra,
-        "range": [count + extra for count in estimate["range"]],
-        "curve": [[count + extra, probability] for count, probability in estimate["curve"]],
-    }
-    return Mixture(sums, sizes, labels.index_put((kept,), places[mixture.choices]), mixture.power), shifted
+    choices = labels.index_put((kept,), places[mixture.choices])
+    return Mixture(sums, sizes, choices, mixture.power), {count + extra: p for count, p in curve.items()}
 
 
-def count_categories(features: Tensor, labels: Tensor, known: int, told: int | None, seed: int) -> Count:
-    metric = Metric(features, metric_width(features.shape[1], known))
-    projection = metric.projection(labels)
-    rows, strays = F.normalize(metric.centred @ projection), list[int]()
-    mixture, estimate = _fit(rows, labels, known, told, seed)
+def fit_mixture(
+    rows: Tensor, labels: Tensor, known: int, told: int | None, seed: int, curve: Curve | None = None
+) -> tuple[Mixture, Curve, list[int]]:
+    """Of as many categories as are told or likeliest, with the probabilities of all counts, and the stray classes.
+
+    A `curve` that is known already saves the search.
+    """
+    (mixture, curve), strays = _fit(rows, labels, known, told, seed, curve), list[int]()
     while (more := find_strays(rows, labels, mixture, known)) and len(strays + more) < known:
         strays = sorted(strays + more)
-        mixture, estimate = _fit_without(strays, rows, labels, known, told, seed)
-    return Count(metric, projection, rows, mixture, estimate, strays)
+        mixture, curve = _fit_without(strays, rows, labels, known, told, seed)
+    return mixture, curve, strays

@@ -24,7 +24,7 @@ class Metric:
         self._total = (self.centred.T @ self.centred).double()
         neighbours = nearest(F.normalize(self.centred), NEIGHBOURS).T
         differences = (self.centred - self.centred[column] for column in neighbours)
-        self._local = sum((part.T @ part for part in differences), torch.zeros(())) / (2 * len(neighbours))
+        self._local = sum((part.T @ part for part in differences), torch.zeros(())) / max(1, 2 * len(neighbours))
 
     def projection(self, labels: Tensor) -> Tensor:
         """Whiten the scatter within categories, and keep the directions that then vary most."""

@@ -1,5 +1,6 @@
 """Mixtures of unit vectors, from too many categories down to the known ones alone."""
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -8,12 +9,16 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ...kernels.kmeans import seed_centres
+from ...kernels.neighbours import nearest
 from .metric import sums_by
 
 TEMPERATURE = 0.04
 USUAL_SPREAD = 0.1  # the cosine distance of a class's images from its centre that the temperature suits
+NEIGHBOUR_TEMPERATURE = 2.5  # times the mixture's, for the weights of an image's neighbours
+NEIGHBOURS = 10
 EVEN, UNEVEN = 0.3, 0.55  # standard deviations of the logarithms of class sizes
 _CHUNK = 8192
+_SMOOTHING_ROUNDS = 6
 _MERGES = 50  # one merge a step for every so many categories
 
 
@@ -29,16 +34,44 @@ class Mixture(NamedTuple):
 def looseness(rows: Tensor, labels: Tensor) -> float:
     """1, or less where the labelled classes are tighter than `USUAL_SPREAD`."""
     rows, labels = rows[labels >= 0], labels[labels >= 0]
-    sizes = labels.bincount()
+    sizes = labels.bincount(minlength=1)
     others = F.normalize(sums_by(labels, rows, len(sizes))[labels] - rows)
     distances = (1 - (rows * others).sum(dim=1))[sizes[labels] > 1]
     return float((distances.quantile(0.75) / USUAL_SPREAD).clamp(0.05, 1)) if len(distances) else 1.0
 
 
+def temperature(rows: Tensor, labels: Tensor) -> float:
+    return TEMPERATURE * looseness(rows, labels)
+
+
+def log_prior_of(sizes: Tensor, known: int, power: float) -> Tensor:
+    """Up to a constant. Whatever the `power`, a rare category is less likely than one of half the usual size."""
+    logs = sizes.log()
+    half = logs[: known or None].median() - math.log(2)
+    return power * logs.clamp_min(half) + 0.7 * logs.clamp_max(half)
+
+
+def smoothed(
+    rows: Tensor, labels: Tensor, known: int, choices: Tensor, classes: int, power: float, strays: list[int]
+) -> tuple[Tensor, Tensor]:
+    """A few more rounds, in which each image's neighbours have a say. Returns the choices and the categories' sums."""
+    probabilities, labelled, warmth = F.one_hot(choices, classes).float(), labels >= 0, temperature(rows, labels)
+    given, neighbours = probabilities[labelled], nearest(rows, NEIGHBOURS)
+    cosines = (rows[:, None] * rows[neighbours]).sum(dim=2)
+    weights = (cosines / NEIGHBOUR_TEMPERATURE / warmth).softmax(dim=1)
+    for _ in range(_SMOOTHING_ROUNDS * (len(rows) > 1)):
+        prior = log_prior_of(probabilities.sum(dim=0) + 0.5, known, power)
+        prior[strays] = -torch.inf
+        votes = F.embedding_bag(neighbours, probabilities, per_sample_weights=weights, mode="sum")
+        logits = rows @ F.normalize(probabilities.T @ rows).T / warmth + prior + (votes + 1 / classes).log()
+        probabilities = logits.softmax(dim=1).index_put_((labelled,), given)
+    return probabilities.argmax(dim=1), probabilities.T @ rows
+
+
 class Mixtures:
     def __init__(self, rows: Tensor, labels: Tensor, known: int) -> None:
         self._free, self._labels, self._known = rows[labels < 0], labels, known
-        self._temperature = TEMPERATURE * looseness(rows, labels)
+        self._temperature = temperature(rows, labels)
         self._pinned = sums_by(labels[labels >= 0], rows[labels >= 0], known)
 
     def _refine(self, sums: Tensor, sizes: Tensor, rounds: int, power: float = 1.0) -> Mixture:
@@ -84,6 +117,6 @@ class Mixtures:
         mixture = self._refine(centres, torch.ones(start), 6, power=0.0)
         while True:
             yield mixture
-            if (count := len(mixture.sums)) == self._known:
+            if (count := len(mixture.sums)) <= max(1, self._known):
                 return
             mixture = self._merge(mixture, min(max(1, count // _MERGES), count - visit if count > visit else count))
