@@ -100,19 +100,22 @@ def _refuse_overlap(shards: Shards, train: Ids, scored: Ids) -> None:
         )
 
 
-def draw_split(shards: Shards, settings: SplitSettings, stored_tree: Taxonomy | None = None) -> Split:
+def draw_split(
+    shards: Shards, settings: SplitSettings, stored_tree: Taxonomy | None = None, needs_labels: bool = True
+) -> Split:
     """`stored_tree` is a run's own copy of `settings.taxonomy`, whose file may since have moved."""
     names, given = shards.manifest.classes, shards.index["label"].astype(np.int64)
     train, test = np.split(np.arange(len(given)), [shards.manifest.counts["train"]])
-    if not (given[train] != UNLABELLED).any():
+    if needs_labels and not (given[train] != UNLABELLED).any():
         raise TaxoscopeError(
             f"{shards.location} has no labelled training images. Sort some into class folders, and pack again."
         )
     drawn = bool((given[train] != UNLABELLED).all())
     present = np.unique(given[train][given[train] != UNLABELLED]).tolist()
-    known = _known(names, settings.known_classes or -(-len(names) // 2)) if drawn else present
+    wanted = -(-len(names) // 2) if settings.known_classes is None else settings.known_classes
+    known = _known(names, wanted) if drawn else present
     order = known + sorted(set(range(len(names))) - set(known))
-    truth = np.where(given == UNLABELLED, UNLABELLED, np.argsort(order)[given])
+    truth = np.append(np.argsort(order), UNLABELLED)[given]
 
     scored, scored_on = test[given[test] != UNLABELLED], "test images"
     transductive = settings.protocol == "gcd" and drawn  # otherwise the unlabelled images have no labels to score
@@ -128,7 +131,7 @@ def draw_split(shards: Shards, settings: SplitSettings, stored_tree: Taxonomy | 
     if drawn:
         labelled = _keep_labels(labelled, given[labelled], settings)
     unlabelled = np.setdiff1d(train, labelled)
-    if not len(labelled):
+    if known and not len(labelled):
         raise TaxoscopeError("The known classes have no training images. Change split.known_classes.")
     if not len(unlabelled):
         raise TaxoscopeError(
@@ -145,7 +148,8 @@ def draw_split(shards: Shards, settings: SplitSettings, stored_tree: Taxonomy | 
         fingerprint.update(shards.index["digest"][ids].tobytes() + numbers[ids].astype("<i8").tobytes())
     if tree := _tree(shards, settings, stored_tree):
         fingerprint.update(json.dumps(tree.edges).encode())
-    pools = Pools(labelled, unlabelled, labels, classes[: len(known)], tree and tree.keeping(classes[: len(known)]))
+    placing = tree.keeping(classes[: len(known)]) if tree and known else None  # only known classes show where things go
+    pools = Pools(labelled, unlabelled, labels, classes[: len(known)], placing)
     return Split(
         settings.protocol,
         pools,

@@ -18,9 +18,10 @@ from ..storage import checksum
 from ..trainer.publishing import note_read, publishing
 from ..trainer.run import Run
 from .edited import Change, Row, changes, read_rows, refuse_disagreement, renamed_since
+from .given import Wishes
 from .identity import Past, Photo, Photos
 from .own_labels import OwnLabels, label_by_table
-from .passed_back import edited_in_place, is_edits, is_passed_back, last_read
+from .passed_back import edited_in_place, is_edits, last_read
 
 ANCHORS = 10
 
@@ -122,19 +123,14 @@ def _apply(edits: Edits, now: Photos) -> list[Edit]:
     return sorted(kept + away)
 
 
-def gather_corrections(now: Photos, root: Path, run: Run, given: Path | None, carry_on: bool) -> Corrections:
-    """Label the photos by their folders or a table, and then by the edits of this round and the earlier ones.
-
-    With `carry_on`, the last round's table goes on.
-    """
+def gather_corrections(now: Photos, run: Run, wishes: Wishes) -> Corrections:
+    """Label the photos by their folders or a table, and then by the edits of this round and the earlier ones."""
     pasts = [Past(past, now) for past in run.newest_first()]
     rounds = [past for past in pasts if past.run.issued_file.exists()]
-    tables, passed_back = edited_in_place(run), given if given and is_passed_back(given) else None
-    own = None if passed_back else given
-    table = label_by_table(now, root, own, run, pasts) if own or (carry_on and run.table_file.exists()) else None
+    tables, passed_back, table = edited_in_place(run), wishes.passed_back, None
+    if wishes.table or (wishes.keeps_table and run.table_file.exists()):
+        table = label_by_table(now, Path(wishes.given.name), wishes.table, run, pasts, wishes.keeps_table)
     now.note_labels()
-    if table is not None and not own:
-        say(f"The labels are those of the table that was given before. Delete {run.table_file} to use the folders'.")
 
     edits, read = Edits(), {path: path.read_bytes() for path in tables}
     if run.edits_file.exists():
@@ -143,9 +139,9 @@ def gather_corrections(now: Photos, root: Path, run: Run, given: Path | None, ca
         edits = _as_edits(run.edits_file, renamed_since(last, _stored(run.edits_file, pasts, now)), now)
         say(f"Using the {len(edits):,} labels in {run.edits_file}. Delete that file to forget them.")
     if passed_back and any(path.exists() and path.samefile(passed_back) for path in run.correctable):
-        passed_back = None  # its edits are read anyway
         if not tables:
-            say(f"{given} has no new edits.")
+            say(f"{passed_back} has no new edits.")
+        passed_back = None  # its edits are read anyway
     taken = passed_back and run.folder / f".table-{checksum(passed_back)[:16]}.read"
     newer: dict[str, tuple[Path, str]] = {}
     for path in [*tables, passed_back] if passed_back else tables:

@@ -3,6 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ from ..data.sources.labels import plain_path
 from ..data.sources.tables import has_columns, read_records
 from ..errors import TaxoscopeError, some
 from ..inference.predictions import is_unedited, remembered
+from ..storage import checksum
 from .identity import Past, Photo, Photos
 
 _COLUMNS = ("path", "category", "label", "novel", "confidence", "parent", "node", "suggestion", "content")
@@ -41,7 +43,17 @@ def is_assignments(table: Path) -> bool:
     return has_columns(table, "path", "category") and not has_columns(table, "path", "label")
 
 
-def read_rows(table: Path) -> Iterator[Row]:
+def read_rows(table: Path) -> tuple[Row, ...]:
+    """A round looks at each table several times, and parses it once."""
+    return _parsed(table, checksum(table) if table.is_file() else "")
+
+
+@lru_cache(maxsize=64)
+def _parsed(table: Path, _: str) -> tuple[Row, ...]:
+    return tuple(_rows(table))
+
+
+def _rows(table: Path) -> Iterator[Row]:
     name = "label" if is_doubts(table) else "category"
     for line, cells in read_records(table, ("path", name), _COLUMNS):
         if "\n" in cells[name]:

@@ -29,6 +29,7 @@ from ..methods.discover.network import discovery_backbone
 from ..trainer import recipes
 from ..trainer.device.hardware import decode_workers
 from .features import feature_cache, read_features
+from .given import default_backbone
 
 
 class Embedding(NamedTuple):
@@ -64,7 +65,8 @@ def embed(
     are `model.backbone` and `model.image_size`, and default to `discover`'s. The two share one cache.
     """
     given = {"model.backbone": backbone and str(backbone), "model.image_size": image_size}
-    config = recipes.load("discover", {key: value for key, value in given.items() if value is not None})
+    given = {key: value for key, value in given.items() if value is not None}
+    config = recipes.load("discover", {} if backbone else default_backbone(), given)
     size = config.model.image_size
     with _packed(images, size, skip_bad) as (shards, ids):
         with torch.random.fork_rng(devices=[]):  # a network draws weights before it loads the pretrained ones

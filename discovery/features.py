@@ -12,11 +12,11 @@ from ..trainer.device.hardware import use_bfloat16
 from ..trainer.trunk_cache import TrunkCache
 
 
-def feature_cache(loader: Loader, backbone: Backbone, precision: Precision) -> TrunkCache:
+def feature_cache(loader: Loader, backbone: Backbone, precision: Precision, name: str | None = None) -> TrunkCache:
     """Not yet filled. The backbone is moved to the loader's device."""
     backbone.eval().to(loader.device)
     backbone.mixed_precision = use_bfloat16(precision, loader.device)
-    return TrunkCache(loader, backbone, 1)
+    return TrunkCache(loader, backbone, 1, name)
 
 
 def read_features(loader: Loader, ids: Ids) -> Tensor:

@@ -3,7 +3,6 @@
 import statistics
 from collections import defaultdict
 from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -13,11 +12,11 @@ from pydantic import BaseModel
 
 from ..data.shards import Shards
 from ..data.shards.manifest import digest
-from ..data.sources.content import content_hash, content_key
+from ..data.shards.pool import Pool
+from ..data.sources.content import content_key
 from ..data.sources.images import Unreadable, standardise, stored_side
 from ..data.sources.labels import Finder, plain_path
 from ..data.sources.source import Source
-from ..processes import cores
 from ..storage import read_checked, write_json
 from ..trainer.run import Run
 
@@ -32,7 +31,6 @@ class Photo(NamedTuple):
 class Contents(BaseModel):
     format: int = 1
     label_level: int | None
-    carried_on: bool  # edits made in place took over the last round's options, so the same command must again
     photos: dict[str, Photo]  # by path
 
 
@@ -44,19 +42,13 @@ def stored_contents(run: Run) -> Contents | None:
 class Photos:
     """Those that a new round is given."""
 
-    def __init__(self, source: Source, root: Path) -> None:
+    def __init__(self, source: Source, root: Path, pool: Pool) -> None:
         self.source, self.find, self._digests = source, Finder(source, root), dict[tuple[int, int], int]()
-        with ThreadPoolExecutor(cores()) as pool:
-            self.contents = list(pool.map(self._content, range(len(source))))
+        self.contents = [content_key(hashes.content) if hashes else "unreadable" for hashes in pool.hashes]
         self._copies = defaultdict(list)
         for image, content in enumerate(self.contents):
             self._copies[content].append(image)
         self.labels: list[str] = []
-
-    def _content(self, image: int) -> str:
-        with suppress(OSError):  # packing reports it
-            return content_key(content_hash(self.source.item(image).read()))
-        return "unreadable"
 
     def note_labels(self) -> None:
         """Call this once the folders or the table have labelled them."""
@@ -89,10 +81,9 @@ class Photos:
                 return self._photo(image)
         return Photo(mark, "")
 
-    def store(self, folder: Path, label_level: int | None, carried_on: bool) -> None:
+    def store(self, folder: Path, label_level: int | None) -> None:
         photos = zip(map(plain_path, self.source.paths()), zip(self.contents, self.labels, strict=True), strict=True)
-        options = {"label_level": label_level, "carried_on": carried_on}
-        write_json(folder / CONTENTS, {"format": 1, **options, "photos": dict(photos)})
+        write_json(folder / CONTENTS, {"format": 1, "label_level": label_level, "photos": dict(photos)})
 
 
 class Past:

@@ -2,10 +2,12 @@
 
 from pathlib import Path
 
+from ..console import warn
 from ..data.ids import UNLABELLED
 from ..data.sources.camera_traps import Labelled
 from ..data.sources.labels import forget_labels, plain_path, read_labels
-from ..data.sources.tables import read_records
+from ..data.sources.tables import read_records, tidy
+from ..errors import some
 from ..trainer.run import Run
 from .identity import Past, Photos
 
@@ -28,10 +30,7 @@ def _carry_on(now: Photos, stored: Path) -> OwnLabels:
     return rows
 
 
-def label_by_table(now: Photos, root: Path, table: Path | None, run: Run, pasts: list[Past]) -> OwnLabels:
-    """By `table`, or else by the one that the last round was given."""
-    if table is None:
-        return _carry_on(now, run.table_file)
+def _read(now: Photos, root: Path, table: Path, pasts: list[Past]) -> OwnLabels:
     absent = OwnLabels()
 
     def moved(row: Labelled) -> list[int]:
@@ -46,3 +45,28 @@ def label_by_table(now: Photos, root: Path, table: Path | None, run: Run, pasts:
     names = list(now.source.names)
     labelled = ((image, names[label]) for image, label in enumerate(now.source.labels) if label != UNLABELLED)
     return [(now.source.item(image).path, name, now.contents[image]) for image, name in labelled] + absent
+
+
+def _warn_of_sorting(now: Photos, folders: list[str], last: Past) -> None:
+    """Beside a table, folders may be sites or dates. So a move into one is pointed out, and not taken as a label."""
+    names, moved = [*now.source.names, ""], []
+    for image, folder in enumerate(folders):
+        if folder and folder != names[now.source.labels[image]]:
+            before = [[tidy(part) for part in path.split("/")] for path in last.paths([image])]
+            if all(folder not in parts for parts in before) and (before or folder in names):
+                moved.append(folder)
+    if moved:
+        warn(
+            f"{len(moved):,} photos have been put into the folders {some(sorted({*moved}))}. That does not label them, "
+            "since this run's labels come from a table. Add them to it, or give --labels none to go by the folders."
+        )
+
+
+def label_by_table(now: Photos, root: Path, table: Path | None, run: Run, pasts: list[Past], kept: bool) -> OwnLabels:
+    """By `table`, or else by the run's copy of the last. `kept` says that this command did not name it."""
+    names = [*now.source.names, ""]
+    folders = [names[label] for label in now.source.labels]
+    labels = _read(now, root, table, pasts) if table else _carry_on(now, run.table_file)
+    if kept and (last := next((past for past in pasts if past.run.photos.exists()), None)):
+        _warn_of_sorting(now, folders, last)
+    return labels

@@ -9,13 +9,16 @@ from ..console import warn
 from ..data.sources.tables import write_table
 from ..inference.answers import Answerer, write_assignments
 from ..inference.assigning import assign_images
+from ..inference.report.cards import thumbnails
 from ..inference.report.subject import Doubt
 from ..inference.stored import Description
+from ..trainer.finishing import Model
 from ..trainer.job import Job
-from ..trainer.loop import Loop
 from ..trainer.publishing import publish_copy, publishing
 from ..trainer.reporting import write_report
 from .findings import Findings
+
+THUMBNAILS_AHEAD = 5_000  # photos. Of up to so many all get one, since the next round's report will show others.
 
 
 def with_findings(job: Job) -> Job:
@@ -38,11 +41,11 @@ def doubts_of(job: Job) -> list[Doubt]:
     return sorted(doubts, key=lambda doubt: -doubt.confidence)
 
 
-def write_discoveries(loop: Loop, description: Description, results: Mapping[str, Any]) -> None:
+def write_discoveries(model: Model, description: Description, results: Mapping[str, Any]) -> None:
     """All ranks assign the photos, and the first writes."""
-    job, run, answerer, names = loop.job, loop.job.run, Answerer(description), description.categories
-    assigned = assign_images(loop.method.final, answerer, loop.loader, job.assigned, loop.group.ranks)
-    if not loop.group.first:
+    job, run, answerer, names = model.job, model.job.run, Answerer(description), description.categories
+    assigned = assign_images(model.classifier, answerer, model.loader, job.assigned, model.group.ranks)
+    if not model.group.first:
         return
     doubts = {doubt.image: doubt for doubt in doubts_of(job)}
     rows = answerer.assignments(job.shards.paths(), assigned.answers)
@@ -57,4 +60,6 @@ def write_discoveries(loop: Loop, description: Description, results: Mapping[str
             write_table(scratch, ("path", "reason"), job.shards.manifest.skipped.items())
     if doubts:
         warn(f"{len(doubts):,} given labels look doubtful. They were kept, and {run.doubts_file} lists them.")
+    if len(job.assigned) <= THUMBNAILS_AHEAD:
+        thumbnails(job.shards, job.assigned)
     write_report(job, description, assigned, results, list(doubts.values()))

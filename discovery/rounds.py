@@ -3,31 +3,35 @@
 import hashlib
 import re
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ..console import say, warn
 from ..data.ids import UNLABELLED
 from ..data.shards import Shards
+from ..data.shards.manifest import POOLED
 from ..data.shards.opening import is_shards, open_source
 from ..data.shards.pack import write_folder
+from ..data.shards.pool import Pool
 from ..data.sources.images import stored_side
 from ..data.sources.summary import announce_classes
 from ..data.taxonomy import Taxonomy
 from ..errors import TaxoscopeError, some
 from ..methods.settings import DiscoverSettings
 from ..storage import locked, refresh, replacing
-from ..trainer.config import Config
+from ..trainer.config import FINETUNE_STEPS, Config, validate, with_steps
 from ..trainer.job import Job, prepare
 from ..trainer.publishing import note_read, publish_copy
-from ..trainer.run import Run
+from ..trainer.run import ROUND_FORMAT, Run
 from .corrections import Corrections, former_parents, gather_corrections
-from .identity import Photos, stored_contents
-from .passed_back import edited_in_place, is_passed_back, warn_of_unread_edits
+from .given import Given, Wishes
+from .identity import Photos
+from .passed_back import edited_in_place, warn_of_unread_edits
+from .sharing import lighten_last_round
 
 if TYPE_CHECKING:
     from ..trainer.ranks.group import Group
@@ -35,22 +39,7 @@ if TYPE_CHECKING:
 _NO_INPUT = "0" * 64  # a fingerprint that still marks the folder as a run
 
 
-class Given(NamedTuple):
-    """What the command names."""
-
-    name: str
-    labels: Path | None = None
-    taxonomy: Path | None = None
-    skip_bad: bool = False
-    label_level: int | None = None
-
-
-def _require_both_kinds(name: str, labels: np.ndarray, config: Config) -> None:
-    if (labels == UNLABELLED).all():
-        raise TaxoscopeError(
-            f"No photo in {name} is labelled, and labels are what show how fine a category should be. "
-            "Put a few photos of each of two or more categories into folders named after them."
-        )
+def _require_unlabelled(name: str, labels: np.ndarray, config: Config) -> None:
     if (labels != UNLABELLED).all() and config.split.known_classes is None:
         raise TaxoscopeError(
             f"Every photo in {name} is labelled, so there is nothing to discover. Put unsorted photos into a folder "
@@ -80,29 +69,30 @@ def _newest(run: Run) -> Run:
     return next((past for past in run.newest_first() if past.started or past.photos.exists()), run)
 
 
-def _pack(given: Given, run: Run, config: Config) -> Corrections:
-    """Corrections go on with the table, the tree and the level of folders that the last round was given."""
-    name, last = given.name, _newest(run)
-    tree = Taxonomy.named(str(given.taxonomy)) if given.taxonomy else None
-    before = stored_contents(last)
-    unasked = given.labels is None and bool(edited_in_place(run) or (before and before.carried_on))
-    carry_on = unasked or (given.labels is not None and is_passed_back(given.labels))
-    level = given.label_level or (before.label_level if before and carry_on else given.label_level)
-    with open_source(name, run.staging, "discover", level) as source:
-        photos = Photos(source, Path(name))
-        corrections = gather_corrections(photos, Path(name), run, given.labels, carry_on)
+def _tree(wishes: Wishes, last: Run, own_edges: Sequence[tuple[str, str]]) -> Taxonomy | None:
+    if wishes.tree:
+        return Taxonomy.named(str(wishes.tree))
+    edges = Shards(str(last.photos)).manifest.taxonomy if wishes.keeps_tree and last.photos.exists() else None
+    return Taxonomy(edges or own_edges) if edges or own_edges else None
+
+
+def _pack(wishes: Wishes, run: Run) -> tuple[Corrections, Pool]:
+    """Into the run's staging folder. Only the photos that no round has packed yet are decoded."""
+    name, last, options, config = wishes.given.name, _newest(run), wishes.options, wishes.config
+    with open_source(name, run.staging, "discover", options.label_level) as source:
+        tree = _tree(wishes, last, source.edges)
+        photos = Photos(source, Path(name), pool := Pool(run.shared, source))
+        corrections = gather_corrections(photos, run, wishes)
         say(f"Found {len(source):,} photos in {name}.{source.note()}")
         announce_classes(source, last.record()["split"]["known"] if last.started else ())
         source.held_out[source.labels == UNLABELLED] = False  # only labelled images can be scored
-        _require_both_kinds(name, source.labels[~source.held_out], config)
-        if tree is None:
-            edges = Shards(str(last.photos)).manifest.taxonomy if carry_on and last.photos.exists() else None
-            tree = Taxonomy(edges or source.edges) if edges or source.edges else None
+        _require_unlabelled(name, source.labels[~source.held_out], config)
         (folder := run.staging / "shards").mkdir()
-        photos.store(folder, level, unasked)
-        tree = tree and _given_tree(tree, photos, run, corrections, inherited=given.taxonomy is None)
-        write_folder(folder, source, None, tree, stored_side(config.model.image_size), given.skip_bad, run.skipped_file)
-    return corrections
+        photos.store(folder, options.label_level)
+        tree = tree and _given_tree(tree, photos, run, corrections, inherited=wishes.given.taxonomy is None)
+        side = stored_side(config.model.image_size)
+        write_folder(folder, source, None, tree, side, options.skip_bad, run.skipped_file, pool)
+    return corrections, pool
 
 
 def _drop_unfinished(run: Run) -> None:
@@ -128,7 +118,7 @@ def _set_aside(run: Run) -> None:
     for path in run.products:
         if path.exists():
             path.rename(aside / path.name)
-    kept = aside.rename(run.rounds / str(1 + max(map(int, (r.folder.name for r in run.earlier())), default=0)))
+    kept = aside.rename(run.rounds / str(run.round))
     say(f"The photos, labels or settings have changed. This is a new round, and the last is kept in {kept}.")
 
 
@@ -138,17 +128,6 @@ def _try_backbone(config: Config, before: Config) -> None:
         from ..methods.discover.network import discovery_backbone
 
         discovery_backbone(config.model, config.method.finetune)
-
-
-def _warn_of_changes(job: Job, corrections: Corrections | None) -> None:
-    """A command that is typed anew easily lacks something that the last had."""
-    changes = [change for change in job.changes() if job.split.drawn or not change.startswith("split.known_classes")]
-    if job.run.table_file.exists() and not (corrections and corrections.table is not None):
-        changes.append("--labels to none")
-    if job.run.record()["tree"] and not job.split.tree:
-        changes.append("--taxonomy to none")
-    if changes:
-        warn(f"this round changes {', '.join(changes)}. To keep what the last had, give it again.")
 
 
 def _note_input(run: Run, fingerprint: str) -> None:
@@ -164,37 +143,89 @@ def _place_photos(run: Run) -> None:
         file.replace(run.photos / file.name)
 
 
-def _open(given: Given, run: Run, config: Config, ranks: int) -> Job:
+def _fingerprint(shards: Shards) -> str:
+    """Of the photos, their paths, labels and tree, wherever their bytes lie."""
+    about = shards.manifest.model_dump_json(include={"classes", "counts", "paths", "taxonomy", "skipped"})
+    return hashlib.sha256(
+        about.encode() + shards.index["label"].tobytes() + shards.index["digest"].tobytes()
+    ).hexdigest()
+
+
+def _has_input(run: Run, fresh: Shards) -> bool:
+    """Release 1 marked a round with the hash of its whole manifest."""
+    mark = run.input_file.read_bytes() if run.input_file.exists() else b""
+    if mark == _fingerprint(fresh).encode():
+        return True
+    with suppress(TaxoscopeError):
+        own = Shards(str(run.photos)) if run.photos.exists() else fresh
+        marked = mark == hashlib.sha256(own.manifest.model_dump_json().encode()).hexdigest().encode()
+        return marked and _fingerprint(own) == _fingerprint(fresh)
+    return False
+
+
+def _has_own_tars(run: Run) -> bool:
+    """As a round of release 1 has. While they are sound, they stay."""
+    with suppress(TaxoscopeError):
+        if (shards := Shards(str(run.photos))).manifest.format != POOLED:
+            shards.verify()
+            return True
+    return False
+
+
+def _goes_on(fresh: Job, run: Run, wishes: Wishes) -> Config | None:
+    """The settings with which the run's present round answers this command, if it does."""
+    if not _has_input(run, fresh.shards):
+        return None
+    if not run.started:
+        return wishes.config
+    steps = fresh.config.train.steps
+    if run.record()["format"] < ROUND_FORMAT and not wishes.sets("train.steps"):  # release 1 trained unasked
+        steps = FINETUNE_STEPS
+    changed = fresh._replace(run=run, config=with_steps(fresh.config, steps)).changes()
+    return None if changed else with_steps(wishes.config, steps)
+
+
+def _open(wishes: Wishes, run: Run, ranks: int) -> Job:
     if (run.rounds / ".moving").exists():
         _set_aside(run)
     warn_of_unread_edits(run)
-    name, tree = given.name, run.taxonomy_file
-    read = tree.read_bytes() if given.taxonomy and given.taxonomy.resolve() == tree.resolve() else None
-    relabelled = given.labels or given.taxonomy or given.label_level or run.edits_file.exists()
-    in_place = is_shards(name) and not relabelled and not edited_in_place(run)
-    corrections = None if in_place else _pack(given, run, config)
-    fresh = prepare(config, name if in_place else str(run.staging / "shards"), run.staging / "check", ranks)
-    _require_both_kinds(name, fresh.shards.index["label"][: fresh.shards.manifest.counts["train"]], config)
-    fingerprint = hashlib.sha256(fresh.shards.manifest.model_dump_json().encode()).hexdigest()
-    same = run.input_file.exists() and run.input_file.read_bytes() == fingerprint.encode()
+    name, tree, options = wishes.given.name, run.taxonomy_file, wishes.options
+    read = tree.read_bytes() if wishes.tree and wishes.tree.resolve() == tree.resolve() and tree.exists() else None
+    relabelled = any(option is not None for option in (options.labels, options.taxonomy, options.label_level))
+    in_place = is_shards(name) and not (
+        relabelled or wishes.passed_back or run.edits_file.exists() or edited_in_place(run)
+    )
+    packed = None if in_place else _pack(wishes, run)
+    shards = Shards(data := name if in_place else str(run.staging / "shards"))
+    labels = shards.index["label"][: shards.manifest.counts["train"]]
+    _require_unlabelled(name, labels, wishes.config)
+    if (labels == UNLABELLED).any():
+        wishes.allow_for(len(np.unique(labels[labels != UNLABELLED])))
+    fresh = prepare(wishes.config, data, run.staging / "check", ranks)
     with run.lock():
-        if not same or (run.started and fresh._replace(run=run).changes()):
+        if not (config := _goes_on(fresh, run, wishes)):
             if run.finished:
-                _try_backbone(config, run.config())
-            if run.started:
-                _warn_of_changes(fresh._replace(run=run), corrections)
+                _try_backbone(wishes.config, run.config())
             _note_input(run, _NO_INPUT)
             _set_aside(run)
-        if corrections:
+        elif not run.given_file.exists():
+            _note_input(run, _fingerprint(shards))  # before the photos that release 1's mark depends on may change
+        wishes.store()
+        if packed:
+            corrections, pool = packed
             corrections.store(run)  # in this order, a kill at any point loses nothing
-            _place_photos(run)
+            if not _has_own_tars(run):
+                pool.commit()
+                _place_photos(run)
             corrections.mark_read(run)
         if read is not None:
             note_read(run, tree, read)
-        _note_input(run, fingerprint)
+        _note_input(run, _fingerprint(shards))
         if run.finished and run.issued_file.exists() and not run.assignments_file.exists():
             publish_copy(run, run.issued_file, run.assignments_file)
-    return prepare(config, name if in_place else str(run.photos), run.folder, ranks)
+        if not run.finished:
+            lighten_last_round(run)
+    return prepare(config or wishes.config, name if in_place else str(run.photos), run.folder, ranks)
 
 
 @contextmanager
@@ -217,30 +248,31 @@ def holding(run: Run) -> Iterator[None]:
                         run.folder.rmdir()
 
 
-def open_round(given: Given, run: Run, config: Config, ranks: int) -> Job:
+def open_round(given: Given, run: Run, ranks: int) -> Job:
     """The job of the current round, or of a new one. Nothing is touched until the input has passed every check."""
-    if config.method.name != "discover":
-        raise TaxoscopeError(f"method.name={config.method.name} is for `taxoscope train`. Leave it out.")
+    wishes = Wishes(given, run)
+    wishes.announce()
     try:
         shutil.rmtree(run.staging, ignore_errors=True)
         run.staging.mkdir()
-        return _open(given, run, config, ranks)
+        return _open(wishes, run, ranks)
     finally:
         shutil.rmtree(run.staging, ignore_errors=True)
 
 
-def share_round(group: "Group", opening: Callable[[], Job], name: str, run: Run, config: Config) -> Job:
+def share_round(group: "Group", opening: Callable[[], Job], name: str, run: Run) -> Job:
     """The first rank alone calls `opening`, which is `open_round`. The others get the same job, or its error."""
     opened: list[Job] = []
 
-    def open_alone() -> bool:
-        opened.append(opening())
-        return opened[0].shards.location == str(run.photos.resolve())
+    def open_alone() -> tuple[bool, dict[str, Any]]:
+        opened.append(job := opening())
+        return job.shards.location == str(run.photos.resolve()), job.config.model_dump(mode="json")
 
-    packed = group.control.on_first(open_alone)
+    packed, settings = group.control.on_first(open_alone)
     if opened:
         return opened[0]
     refresh(run.folder)
-    return prepare(config, str(run.photos) if packed else name, run.staging / "check", group.ranks.count)._replace(
-        run=run
-    )
+    if run.shared.exists():
+        refresh(run.shared)
+    data = str(run.photos) if packed else name
+    return prepare(validate(settings), data, run.staging / "check", group.ranks.count)._replace(run=run)

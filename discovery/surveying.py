@@ -50,8 +50,11 @@ def _feature_loader(job: Job, group: Group, ids: Ids, told_to_stop: Callable[[],
     return loader
 
 
-def surveyed(job: Job, group: Group, told_to_stop: Callable[[], bool]) -> Job:
-    """`job` with its number of classes, its estimate and, for `discover`, its findings. A resume finds them stored."""
+def surveyed(job: Job, group: Group, told_to_stop: Callable[[], bool], embedded: Loader | None = None) -> Job:
+    """`job` with its number of classes, its estimate and, for `discover`, its findings. A resume finds them stored.
+
+    `embedded` is a loader that has every image's features already.
+    """
     config, run, pools = job.config, job.run, job.split.pools
     discovering = config.method.needs_guide
     told = config.classes if isinstance(config.classes, int) else None
@@ -62,12 +65,17 @@ def surveyed(job: Job, group: Group, told_to_stop: Callable[[], bool]) -> Job:
     if (estimate := group.control.on_first(stored)) is None:
         digests = job.shards.index["digest"]
         ids = sample(pools.labelled, pools.unlabelled, pools.labels, digests)
-        loader = _feature_loader(job, group, ids, told_to_stop)
+        loader = replace(embedded, rank=0, ranks=1) if embedded else _feature_loader(job, group, ids, told_to_stop)
 
         def conduct() -> dict[str, Any]:
             began = time.monotonic()
             features, labels = read_features(loader, ids), torch.from_numpy(pools.labels[ids])
             say(f"Surveying {len(ids):,} images.")
+            if not pools.known:
+                warn(
+                    f"no photo is labelled, so nothing {f'but classes={told} ' if told else ''}set the scale of the "
+                    "groups: they may be broader or finer than you want. Label a few photos of two or more categories."
+                )
             if len(pools.known) == 1 and not told:
                 warn("one labelled class cannot show how far apart classes are, so the count is rough. Label another.")
             if discovering:

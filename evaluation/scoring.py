@@ -57,8 +57,8 @@ def evaluate(
     parents: list[str] | None = None,
 ) -> Evaluation:
     """The novel categories are placed by their images, unless their `parents` are already settled."""
-    size, device, known = loader.views.size, loader.device, len(split.pools.known)
-    blank = classifier(torch.zeros(1, 3, size, size, device=device))
+    device, known = loader.device, len(split.pools.known)
+    blank = classifier(loader.blank())
     widths = {level: scores.shape[1] for level, scores in blank.items() if level in LEVELS}
     hierarchy = split.pools.tree and Hierarchy(split.pools.tree, split.pools.known, device)
     # Each rank fills in its own images' answers, so their sum over ranks is everyone's.

@@ -29,13 +29,14 @@ class Assigned(NamedTuple):
     centroids: np.ndarray  # by category, summed
     mapped: Ids  # places in `ids`
     features: np.ndarray  # of those
+    space: str | None  # names the frozen features that they are made from, if they are
 
 
 @torch.no_grad()
 def assign_images(classifier: Classifier, answerer: Answerer, loader: Loader, ids: Ids, ranks: Ranks) -> Assigned:
     """A given label is never overruled: it is the answer, with a confidence of 1."""
-    device, size, given = loader.device, loader.views.size, loader.pools.labels
-    blank = classifier(torch.zeros(1, 3, size, size, device=device))
+    device, given = loader.device, loader.pools.labels
+    blank = classifier(loader.blank())
     _, subgroups = level_names(answerer.categories, classifier.affinities())
     owners = torch.tensor([subgroups.get(n, (-1, ""))[0] for n in range(blank.get("fine", blank["target"]).shape[1])])
     mapped = np.sort(loader.shards.index["digest"][ids].argsort(kind="stable")[:MAPPED])
@@ -58,4 +59,6 @@ def assign_images(classifier: Classifier, answerer: Answerer, loader: Loader, id
         features[upload(slots[places], device)] = scores["features"]
     columns, summed, kept = (ranks.sum(part).cpu().numpy() for part in (table.T, centroids, features[:-1]))
     answers = Answers(columns[0].astype(np.int32), columns[1], columns[2].astype(np.int32))
-    return Assigned(ids, answers, given[ids] >= 0, columns[3], columns[4].astype(int), subgroups, summed, mapped, kept)
+    space = loader.cached.name if loader.cached and loader.blank().dim() == 2 else None
+    groups = columns[4].astype(int), subgroups
+    return Assigned(ids, answers, given[ids] >= 0, columns[3], *groups, summed, mapped, kept, space)

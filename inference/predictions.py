@@ -12,6 +12,8 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 
+from safetensors import SafetensorError, safe_open
+
 from ..console import warn
 from ..data.sources.tables import read_lines, read_table, write_table
 from ..errors import TaxoscopeError
@@ -51,9 +53,17 @@ def require_free(out: Path, skip_bad: bool) -> None:
         require_replaceable(skipped_file(out), _starting_with(SKIPPED), "an earlier list of skipped images")
 
 
-def _memory(model_file: Path) -> Path:
+def model_identity(model_file: Path) -> str:
+    """A hash of the file's start. One that has since lost its backbone carries the hash that it had."""
+    with suppress(SafetensorError), safe_open(model_file, "np") as model:
+        if re.fullmatch("[0-9a-f]{16}", kept := (model.metadata() or {}).get("identity", "")):
+            return kept
     with model_file.open("rb") as file:
-        return cache_folder(lasting=True) / "predictions" / hashlib.sha256(file.read(2**20)).hexdigest()[:16]
+        return hashlib.sha256(file.read(2**20)).hexdigest()[:16]
+
+
+def _memory(model_file: Path) -> Path:
+    return cache_folder(lasting=True) / "predictions" / model_identity(model_file)
 
 
 def remembered(model_file: Path) -> list[Path]:

@@ -3,7 +3,7 @@
 import io
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -22,9 +22,11 @@ from ..data.sources.content import content_hash, content_key
 from ..data.sources.images import Unreadable, standardise, stored_side, to_square
 from ..data.sources.source import Item, Source
 from ..errors import explained, require_path
+from ..methods.settings import DiscoverSettings
 from ..processes import cores
 from .answers import Answerer, Answers, Assignment, write_assignments
 from .devices import best_device, has_bfloat16
+from .feature_cache import FeatureCache
 from .predictions import is_stream, require_free, skipped_file, write_predictions
 from .stored import load_categoriser
 
@@ -62,6 +64,8 @@ class Predictor:
         )
         self._views = Views(self._description.augment, self._description.architecture.image_size)
         self.categories: list[str] = list(self._description.categories)
+        frozen = isinstance(method := self._description.method, DiscoverSettings) and not method.finetune
+        self._cache = FeatureCache(self._classifier.backbone, self._views.frame, self._device) if frozen else None
 
     def _draw(self, stored: list[bytes], images: Ids, views: tuple[View, ...]) -> Tensor:
         centre = as_floats(np.stack([self._views.frame.cut(image) for image in stored]), self._device)[None]
@@ -92,7 +96,8 @@ class Predictor:
                 bad[item.path] = str(error)
                 return None
 
-        with ThreadPoolExecutor(cores()) as pool, progress("Predicting", len(source)) as show:
+        cache = self._cache.opened() if self._cache else nullcontext()
+        with ThreadPoolExecutor(cores()) as pool, progress("Predicting", len(source)) as show, cache as features:
 
             def fetch(start: int) -> tuple[int, Ids, list[bytes]]:
                 images = order[start : start + size]
@@ -101,7 +106,7 @@ class Predictor:
 
             for start, images, stored in ahead(fetch, range(0, len(source), size), depth=2):
                 if stored and (skip_bad or not bad):  # otherwise only the list of bad images is still wanted
-                    drawn = self._draw(stored, images, views)
+                    drawn = features(stored)[None] if features else self._draw(stored, images, views)
                     scores = self._classifier.adapted(drawn, None)[0] if adapt else self._classifier(drawn[0])
                     for column, values in zip(answers, self._answerer(scores), strict=True):
                         column[images] = values.cpu().numpy()

@@ -1,6 +1,8 @@
 """`model.safetensors`: the final weights, with all that is needed to use them in the file's header."""
 
 import hashlib
+import json
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +18,12 @@ from ..methods.backbones.building import Architecture, Backbone
 from ..methods.lookup import AnyMethodSettings, method_class
 from ..methods.method import Categories, Classifier
 from ..methods.outside import is_import_path, require_trust
-from ..storage import parse_json, replacing, require_utf8, usual_permissions
+from ..storage import SHARED, find_shared, parse_json, replacing, require_utf8, usual_permissions
+from .predictions import model_identity
 
 FORMAT = 1
+LEAN = 2  # the format of an earlier round's model, whose backbone is among the files that its run shares
+BACKBONE = "backbone."
 _UNSUMMED = "0" * 64  # stands in the header for the checksum, while that is computed
 _REMAKE = "Copy it again, or remove it and run the run's command again, which writes it anew."
 _RESTORE = "Use the version of its code that the run was trained with."
@@ -60,7 +65,7 @@ def read_description(content: dict[str, Any], source: Path) -> Description:
         raise TaxoscopeError(f"{source} is damaged at {place!r}. Restore it.") from None
 
 
-def _checksum(header: str, tensors: dict[str, torch.Tensor]) -> str:
+def tensors_checksum(header: str, tensors: Mapping[str, torch.Tensor]) -> str:
     total = hashlib.sha256(header.encode())
     for name, tensor in sorted(tensors.items()):
         total.update(repr((name, str(tensor.dtype), tuple(tensor.shape))).encode())
@@ -68,30 +73,69 @@ def _checksum(header: str, tensors: dict[str, torch.Tensor]) -> str:
     return total.hexdigest()
 
 
-def save_model(path: Path, classifier: Classifier, description: Description) -> None:
-    tensors = {name: tensor.cpu().contiguous().clone() for name, tensor in classifier.state_dict().items()}
-    header = f'{{"sha256":"{_UNSUMMED}",{description.model_dump_json()[1:]}'
+def save_tensors(path: Path, tensors: dict[str, torch.Tensor], metadata: dict[str, str] | None = None) -> None:
     try:
         with replacing(path) as scratch, usual_permissions(scratch):
-            save_file(tensors, scratch, {"taxoscope": header.replace(_UNSUMMED, _checksum(header, tensors), 1)})
+            save_file(tensors, scratch, metadata)
     except SafetensorError as error:
         raise Failed(
             f"Cannot write {path}: {error}. Checkpoints are intact. Free some space, and run the same command again."
         ) from None
 
 
-def load_model(path: Path, trust_code: bool = False) -> tuple[Classifier, Description]:
-    require_utf8(path)
+def host_copy(module: torch.nn.Module) -> dict[str, torch.Tensor]:
+    state = module.state_dict()
+    return {name: tensor.to("cpu", copy=True, memory_format=torch.contiguous_format) for name, tensor in state.items()}
+
+
+def save_model(path: Path, classifier: Classifier, description: Description) -> None:
+    tensors, header = host_copy(classifier), f'{{"sha256":"{_UNSUMMED}",{description.model_dump_json()[1:]}'
+    save_tensors(path, tensors, {"taxoscope": header.replace(_UNSUMMED, tensors_checksum(header, tensors), 1)})
+
+
+def _open(path: Path, remedy: str = _REMAKE) -> tuple[str, dict[str, torch.Tensor]]:
     try:
         with safe_open(path, "pt") as file:
-            header = (file.metadata() or {}).get("taxoscope", "")
-        tensors = load_file(path)
+            return (file.metadata() or {}).get("taxoscope", ""), load_file(path)
     except SafetensorError as error:
-        raise TaxoscopeError(f"{path} is damaged ({error}). {_REMAKE}") from None
-    content = parse_json(header, path, FORMAT, _REMAKE)
+        raise TaxoscopeError(f"{path} is damaged ({error}). {remedy}") from None
+
+
+def _verify(name: object, header: str, tensors: Mapping[str, torch.Tensor], remedy: str = _REMAKE) -> dict[str, Any]:
+    content = parse_json(header, name, FORMAT, remedy)
     stored = str(content.get("sha256", ""))  # release 1 stored none
-    if stored and stored != _checksum(header.replace(stored, _UNSUMMED, 1), tensors):
-        raise TaxoscopeError(f"{path} is damaged: it does not match its checksum. {_REMAKE}")
+    if stored and stored != tensors_checksum(header.replace(stored, _UNSUMMED, 1), tensors):
+        raise TaxoscopeError(f"{name} is damaged: it does not match its checksum. {remedy}")
+    return content
+
+
+def _read(path: Path) -> tuple[dict[str, Any], dict[str, torch.Tensor]]:
+    header, tensors = _open(path)
+    if (lean := parse_json(header, path, LEAN, _REMAKE))["format"] != LEAN:
+        return _verify(path, header, tensors), tensors
+    if not (shared := find_shared(path.resolve().parent, Path(str(lean.get("backbone"))).name)):
+        raise TaxoscopeError(
+            f"{path} is an earlier round's model, whose backbone is kept in the folder {SHARED} of its run. Use it "
+            "where it was in rounds/, and copy a run whole, hidden files included."
+        )
+    tensors |= {BACKBONE + name: tensor for name, tensor in _open(shared, "Restore it.")[1].items()}
+    return _verify(f"{path} or {shared}", str(lean.get("whole")), tensors, "Restore them."), tensors
+
+
+def leave_out_backbone(path: Path, shared: Path) -> None:
+    """If the model is whole and as it was written, and the file `shared` has the very same backbone."""
+    (header, tensors), (_, weights) = _open(path), _open(shared)
+    own = {name.removeprefix(BACKBONE): tensors[name] for name in tensors if name.startswith(BACKBONE)}
+    if own.keys() == weights.keys() and all(torch.equal(own[name], weights[name]) for name in own):
+        _verify(path, header, tensors)
+        lean = {"format": LEAN, "backbone": shared.name, "whole": header}
+        rest = {name: tensor.clone() for name, tensor in tensors.items() if not name.startswith(BACKBONE)}
+        save_tensors(path, rest, {"taxoscope": json.dumps(lean), "identity": model_identity(path)})
+
+
+def load_model(path: Path, trust_code: bool = False) -> tuple[Classifier, Description]:
+    require_utf8(path)
+    content, tensors = _read(path)
     description = read_description(content, path)
     classifier = description.build(path, trust_code)
     try:

@@ -44,8 +44,14 @@ def _carry_out(job: "Job", data: str, nproc: int | None) -> dict[str, Any]:
 
     if launched_ranks():
         return be_rank(job, job.run.folder)
-    if not already_finished(job):
+    if already_finished(job):
+        return job.results()
+    if job.config.train.steps or (nproc or 1) > 1:
         run_ranks(job, data, nproc or 1)
+    else:
+        from .alone import work_alone
+
+        work_alone(job)
     return job.results()
 
 
@@ -131,34 +137,34 @@ def discover(
     *,
     labels: Location | None = None,
     taxonomy: Location | None = None,
-    skip_bad: bool = False,
-    label_level: int | None = None,
+    skip_bad: bool | None = None,
+    label_level: int | str | None = None,
     nproc: int | None = None,
     overrides: "Overrides" = (),
 ) -> dict[str, Any]:
     """From partly labelled photos to categories, a taxonomy and a report in `run`. Returns `results.json`.
 
     The same call resumes. With other photos, labels or settings it starts a new round, and keeps the last.
+
+    Options and settings that an earlier call gave still hold. To drop one, give `"none"` as `labels`, `taxonomy` or
+    `label_level`, `False` as `skip_bad`, or `"default"` as a setting's value.
     """
-    from ..discovery.rounds import Given, holding, open_round, share_round
-    from ..trainer import recipes
+    from ..discovery.given import Given
+    from ..discovery.rounds import holding, open_round, share_round
     from ..trainer.run import Run
     from .rank import be_rank
 
-    config, ranks = recipes.load("discover", overrides), _ranks(nproc)
-    if config.tracking.uri or os.environ.get("MLFLOW_TRACKING_URI"):
-        config = recipes.load("discover", {"tracking.enabled": True}, overrides)
-    name, home = require_path(folder), Run(Path(run))
-    given = Given(name, _path(labels), _path(taxonomy), skip_bad, label_level)
+    name, home, ranks = require_path(folder), Run(Path(run)), _ranks(nproc)
+    given = Given(name, _path(labels), _path(taxonomy), skip_bad, label_level, overrides)
     with ExitStack() as stack:
 
         def opening() -> "Job":
             stack.enter_context(holding(home))
-            return open_round(given, home, config, ranks)
+            return open_round(given, home, ranks)
 
         if launched_ranks():
             home.refuse_foreign()  # before the ranks meet there
-            return be_rank(lambda group: share_round(group, opening, name, home, config), home.folder)
+            return be_rank(lambda group: share_round(group, opening, name, home), home.folder)
         job = opening()
         return _carry_out(job, name if is_url(job.shards.location) else job.shards.location, nproc)
 

@@ -148,11 +148,19 @@ def discover(
         Path | None, Option(metavar="FILE", help="A table of path and label, or an edited assignments.csv.")
     ] = None,
     taxonomy: Tree = None,
-    skip_bad: SkipBad = False,
-    label_level: LabelLevel = None,
+    skip_bad: Annotated[
+        bool | None, Option("--skip-bad/--no-skip-bad", help="Record unreadable images and go on.")
+    ] = None,
+    label_level: Annotated[
+        str | None, Option(metavar="N", help="The depth of the folders that name classes; 1 is top.")
+    ] = None,
     nproc: Processes = None,
 ) -> None:
-    """Find the new categories among partly labelled photos."""
+    """Find the new categories among partly labelled photos.
+
+    A run keeps the options and settings that it was given. To drop one, give --labels none, --taxonomy none,
+    --label-level none, --no-skip-bad or KEY=default.
+    """
     from ..trainer.run import Run
 
     options: dict[str, Any] = {"labels": labels, "taxonomy": taxonomy, "skip_bad": skip_bad, "nproc": nproc}

@@ -52,6 +52,7 @@ def be_rank(
     heard: list[int] = []
     with Watchdog(heard, tell, signal_step) as watchdog, handling(heard.append, watchdog.alarm):
         # Everything is imported before the process group exists, or its threads can outlive it.
+        import timm  # noqa: F401
         from torch.distributed import FileStore
 
         from ..discovery.training import starts_from_survey, survey_and_train

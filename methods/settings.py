@@ -181,7 +181,7 @@ class GcdSettings(PretrainedSettings):
 class DiscoverSettings(MethodSettings):
     name: Literal["discover"] = "discover"
     finetune: bool = False
-    """Train the ViT's last block too, on fresh views. Every step then runs the backbone, so it wants a GPU."""
+    """Train the head and the ViT's last block, for `train.steps` or else 300. It runs the backbone, so wants a GPU."""
     fewest_classes: ClassVar[int] = 1
     needs_guide: ClassVar[bool] = True
 

@@ -18,6 +18,8 @@ from .errors import NewerFormat, TaxoscopeError
 if TYPE_CHECKING:
     from pydantic import BaseModel
 
+SHARED = ".shared"  # in a run: what its rounds have in common, named by content
+
 
 def flush(path: Path) -> None:
     """Force a file, or a folder's entries, to disk."""
@@ -63,6 +65,12 @@ def require_replaceable(path: Path, is_ours: Callable[[Path], bool], kind: str) 
     if path.is_symlink() or not path.is_file() or (path.stat().st_size and not is_ours(path)):
         what = "a link" if path.is_symlink() else f"not {kind}"
         raise TaxoscopeError(f"{path} exists and is {what}, so it is left alone. Choose another name, or remove it.")
+
+
+def find_shared(folder: Path, name: str) -> Path | None:
+    """For `folder` in a run or in one of its `rounds/N`."""
+    places = (place / SHARED / name for place in (folder, *folder.parents[:3]))
+    return next(filter(Path.is_file, places), None)
 
 
 def require_utf8(path: Path) -> None:

@@ -17,7 +17,8 @@ from taxoscope.processes import collect_seldom
 FORKS = get_context("forkserver")
 if os.environ.get("TAXOSCOPE_TEST_GPU") != "1":  # CUDA does not survive a fork
     _ZERO = "deepspeed.runtime.zero.muon.muon_optimizer"  # which each ZeRO rank would spend 3 s importing
-    FORKS.set_forkserver_preload(["taxoscope.discovery.training", "taxoscope.launcher.cli", _ZERO])
+    _SLOW = ["taxoscope.trainer.training", "timm", "accelerate"]
+    FORKS.set_forkserver_preload([*_SLOW, "taxoscope.discovery.training", "taxoscope.launcher.cli", _ZERO])
 
 
 def place(rank, count):

@@ -137,8 +137,11 @@ def unsorted_photos(root, known=("heron", "egret", "crane"), novel=2, labelled=6
     return tints
 
 
+TRAINED = {"train.steps": 5, "train.batch_size": 16}  # a round of `discover` that enters the loop
+
+
 def small_discovery(vit_folder, **more):
-    return {"model.backbone": str(vit_folder), "model.image_size": 32, "train.steps": 5, "train.batch_size": 16, **more}
+    return {"model.backbone": str(vit_folder), "model.image_size": 32, **more}
 
 
 def table(path):

@@ -9,16 +9,17 @@ from pydantic import Field, PositiveInt, ValidationError
 from ..data.settings import AugmentSettings, SplitSettings
 from ..errors import TaxoscopeError
 from ..methods.lookup import AnyMethodSettings, settings_class
-from ..methods.settings import ModelSettings, TidaSettings
+from ..methods.settings import DiscoverSettings, ModelSettings, TidaSettings
 from ..settings import Section
 
 Precision = Literal["auto", "bf16", "fp32"]
+FINETUNE_STEPS = 300  # of `discover`, where `method.finetune` asks for training and `train.steps` does not say how long
 _SYNONYMS = {"learning_rate": "lr", "epochs": "steps"}
 
 
 class TrainSettings(Section):
-    steps: PositiveInt = 204_800
-    """Total steps. The warm-up and the cosine scale to it."""
+    steps: int = Field(default=204_800, ge=0)
+    """Total steps. The warm-up and the cosine scale to it. Only `discover` takes 0, and then trains nothing."""
     batch_size: int = Field(default=256, ge=1, le=2**20)
     """The global batch. TIDA adds as many labelled images. Elsewhere half are labelled, or a quarter in `discover`."""
     optimizer: Literal["sgd", "adamw", "lars"] = "sgd"
@@ -122,6 +123,18 @@ def may_change(key: str) -> bool:
     return key in ("train.zero_stage", "train.precision") or key.partition(".")[0] in free
 
 
+def with_steps(config: Config, steps: int) -> Config:
+    return config.model_copy(update={"train": config.train.model_copy(update={"steps": steps})})
+
+
+def _settled(config: Config) -> Config:
+    if config.train.steps:
+        return config
+    if not isinstance(config.method, DiscoverSettings):
+        raise TaxoscopeError("train.steps=0 is not allowed. It should be greater than 0.")
+    return with_steps(config, FINETUNE_STEPS) if config.method.finetune else config
+
+
 def validate(nested: Mapping[str, Any], importing: bool = False) -> Config:
     """With `importing`, an outside method's code is imported, so that its settings have their types and defaults."""
     section, place = nested.get("method"), ["method"]
@@ -132,7 +145,7 @@ def validate(nested: Mapping[str, Any], importing: bool = False) -> Config:
             kind = settings_class(str(section["name"]), importing)
             nested = {**nested, "method": kind.model_validate(section)}
         place = []
-        return Config.model_validate(nested)
+        return _settled(Config.model_validate(nested))
     except ValidationError as failure:
         error = failure.errors()[0]
     place += map(str, error["loc"])

@@ -79,10 +79,14 @@ def _resolve(config: Config, split: Split, ranks: int) -> Config:
             f"The data is partly labelled, with {known} known classes, so the total is not known. "
             "Set classes=N, counting known and novel ones, or classes=auto."
         )
+    if config.train.steps and not known:
+        raise TaxoscopeError(
+            "No photo is labelled, and training needs labels. Label a few, or set train.steps=0 method.finetune=false."
+        )
     classes = config.classes or len(split.classes)
     if classes != "auto" and classes < (least := max(known, config.method.fewest_classes)):
         raise TaxoscopeError(f"classes={classes} is too few for {known} known classes. Set it to at least {least}.")
-    settings = config.split.model_copy(update={"known_classes": config.split.known_classes or known})
+    settings = config.split.model_copy(update={"known_classes": config.split.known_classes or known or None})
     unlabelled, batch_size = len(split.pools.unlabelled), config.train.batch_size
     method = config.method.checked(Setup(classes, known, unlabelled, split.drawn, bool(split.tree), batch_size, ranks))
     return config.model_copy(update={"classes": classes, "split": settings, "method": method})
@@ -101,7 +105,7 @@ def prepare(config: Config, data: str, folder: Path, ranks: int) -> Job:
     except Unreachable as error:
         raise Failed(str(error)) if run.started else error from None  # a failure is one that Slurm tries again
     shards.verify(VERIFIED_BYTES)
-    split = draw_split(shards, config.split)
+    split = draw_split(shards, config.split, needs_labels=not config.method.needs_guide)
     job = Job(_resolve(config, split, ranks), shards, split, run)
     job.check_resume()
     return job
@@ -119,7 +123,7 @@ def reopen(folder: Path, data: str | None) -> Job:
     settings = config.split
     if set(known) <= set(shards.manifest.classes):
         settings = settings.model_copy(update={"known_classes": known})
-    split = draw_split(shards, settings, Taxonomy(record["tree"]) if record["tree"] else None)
+    split = draw_split(shards, settings, Taxonomy(record["tree"]) if record["tree"] else None, needs_labels=bool(known))
     if split.pools.known != known:
         raise TaxoscopeError(
             f"{shards.location} has other known classes than {folder} was trained on: {some(split.pools.known)}, "

@@ -8,18 +8,17 @@ from functools import partial
 from typing import Any
 
 import torch
-import torch.distributed as dist
 
 from ..console import progress
 from ..data.loading.loader import Loader
 from ..data.randomness import key
 from ..errors import Diverged, Stopped
-from ..evaluation.scoring import Evaluation, evaluate
 from ..methods.method import Method
 from .checkpoints.saver import Saver
 from .device.hardware import peak_memory_gb
 from .device.memory import resident_budget
 from .engine import Engine
+from .finishing import Model
 from .health import Health
 from .job import Job
 from .ranks.group import Group
@@ -50,6 +49,10 @@ class Loop:
     loader: Loader
     saver: Saver
     health: Health
+
+    @property
+    def model(self) -> Model:
+        return Model(self.job, self.group, self.method.final, self.loader)
 
     def run(self, start: int, told_to_stop: Callable[[], bool]) -> None:
         """Do the steps after `start`, and leave the last one saved."""
@@ -119,29 +122,12 @@ class Loop:
         """Sweep and score, where they are due. Return the time taken, which is no part of a step's."""
         began = time.perf_counter()
         if self.method.sweep_every and step % self.method.sweep_every == 0:
-            self._share_buffers()
+            self.model.share_buffers()
             self.method.sweep(partial(self.loader.scan, purpose=f"sweep {step}"))
             self.log({"step": step, "sweep_seconds": time.perf_counter() - began})
         if (every := self.job.config.log.evaluate_every) and step % every == 0:
-            self.score(step)
+            self.model.score(step)
         return time.perf_counter() - began
-
-    def _share_buffers(self) -> None:
-        """Batch-norm statistics drift apart between ranks. The first rank's are the ones used and saved."""
-        if self.group.ranks.count > 1:
-            for buffer in self.method.final.buffers():
-                dist.broadcast(buffer, src=0)
-
-    def score(self, step: int) -> Evaluation:
-        self._share_buffers()
-        job, classifier = self.job, self.method.final
-        modes = {module: module.training for module in classifier.modules()}  # a method may be training this one
-        evaluation = evaluate(classifier.eval(), self.loader, job.split, self.group.ranks, step, parents=job.parents)
-        for module, training in modes.items():
-            module.training = training
-        scores = {name: value for name, value in evaluation.results.items() if isinstance(value, float)}
-        self.log({"step": step, **scores})
-        return evaluation
 
     def log(self, line: dict[str, Any]) -> None:
         if self.group.first:

@@ -30,7 +30,7 @@ def write_report(
     job: Job, description: Description, assigned: Assigned, results: Mapping[str, Any], doubts: Sequence[Doubt]
 ) -> None:
     tallies = job.run.tallies()
-    title, rounds = job.run.folder.resolve().name, len(job.run.earlier()) + 1
+    title, rounds = job.run.folder.resolve().name, job.run.round
     data, recipe = (job.shards, job.split), job.config.recipe
     with publishing(job.run, job.run.report_file) as scratch:
         write_page(scratch, Subject(title, recipe, rounds, *data, description, assigned, results, tallies, doubts))

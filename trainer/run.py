@@ -13,11 +13,12 @@ import numpy as np
 from pydantic import BaseModel, Field
 
 from ..errors import NewerFormat, TaxoscopeError
-from ..storage import locked, parse_json, read_checked, replacing, require_utf8, write_json
+from ..storage import SHARED, locked, parse_json, read_checked, replacing, require_utf8, write_json
 from ..urls import without_secrets
 from .config import Config, validate
 
 FORMAT = 1
+ROUND_FORMAT = 2  # of a run of `discover`, which may have trained nothing and shares files with its other rounds
 _REMAKE = "Remove it and run the run's command again, which writes it anew."
 
 
@@ -89,6 +90,8 @@ class Run:
         self.edits_file = folder / "edits.csv"
         self.table_file = folder / ".labels.csv"
         self.input_file = folder / ".input"
+        self.given_file = folder / ".given.json"
+        self.shared = folder / SHARED
         self.round_lock = folder / ".round.lock"
         self.photos, self.staging, self.rounds = folder / ".photos", folder / ".staging", folder / "rounds"
 
@@ -113,6 +116,13 @@ class Run:
         """The rounds before this one, oldest first."""
         numbers = sorted(int(path.name) for path in self.rounds.glob("*") if path.name.isdecimal())
         return [Run(self.rounds / str(number)) for number in numbers]
+
+    @property
+    def round(self) -> int:
+        place = self.folder.resolve()
+        if place.parent.name == self.rounds.name and place.name.isdecimal() and not self.input_file.exists():
+            return int(place.name)
+        return 1 + max((int(past.folder.name) for past in self.earlier()), default=0)
 
     def newest_first(self) -> list["Run"]:
         """This round, and then the earlier ones."""
@@ -155,7 +165,7 @@ class Run:
         require_utf8(self.folder)
         if not self.folder.exists():
             return
-        needed = [*self.products, *self.tables, self.input_file]
+        needed = [*self.products, *self.tables, self.input_file, self.given_file, self.shared]
         needed += [] if self.round_lock.exists() else [self.staging]
         occupied = not self.folder.is_dir() or any(
             path in needed or not path.name.startswith(".") for path in self.folder.iterdir()
@@ -169,7 +179,7 @@ class Run:
         return locked(self.folder / ".lock", busy)
 
     def record(self) -> dict[str, Any]:
-        return read_checked(self.record_file, _Record, FORMAT)
+        return read_checked(self.record_file, _Record, ROUND_FORMAT)
 
     def config(self) -> Config:
         record = self.record()  # refuses a newer format by name, before its keys look like mistakes
@@ -202,7 +212,8 @@ class Run:
     def describe(self, config: Config, record: Mapping[str, Any]) -> None:
         settings = config.model_dump(mode="json")
         settings["tracking"]["uri"] = config.tracking.uri and without_secrets(config.tracking.uri)
-        write_json(self.record_file, {"format": FORMAT, **record, "settings": settings})
+        version = ROUND_FORMAT if config.method.name == "discover" else FORMAT
+        write_json(self.record_file, {"format": version, **record, "settings": settings})
         write_json(self.config_file, settings)
 
     def log(self, line: Mapping[str, Any]) -> None:

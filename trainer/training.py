@@ -1,109 +1,28 @@
 """One launch of a run, on one rank: open it or resume it, train, and store the results."""
 
-import hashlib
-import os
-import subprocess
-import time
-import uuid
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from pathlib import Path
-from typing import Any
+from contextlib import contextmanager
 
-import torch
-
-from .. import __version__
-from ..console import say
-from ..errors import Diverged, Stopped
-from ..kernels.operators import Operators, choose
+from ..kernels.operators import choose
 from .assembly import make_loop, make_method
-from .checkpoints import format as checkpoints
-from .finishing import describe, mark_finished, store_model
+from .finishing import Model, mark_finished, store_model
 from .job import Job
-from .loop import Loop
+from .opening import opened, record_launch
 from .ranks.group import Group
 from .tracking.process import tracked
 
 
-def code_version() -> str:
-    """The release, and the commit when running from a checkout."""
-    root = Path(__file__).resolve().parents[1]
-    if not (root / ".git").exists():
-        return __version__
-    try:
-        command = ["git", "-C", str(root), "describe", "--always", "--dirty", "--exclude=*"]
-        return f"{__version__}+{subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip()}"
-    except (OSError, subprocess.CalledProcessError):
-        return __version__
-
-
-def _record_launch(loop: Loop, operators: Operators, start: int) -> None:
-    job, device = loop.job, loop.group.device
-    record: dict[str, Any] = job.run.record() if job.run.started else {"id": uuid.uuid4().hex, "launches": []}
-    launch = {
-        "time": time.time(),
-        "from_step": start,
-        "ranks": loop.group.ranks.count,
-        "device": torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu",
-        "precision": "bf16" if loop.method.final.backbone.mixed_precision else "fp32",
-        "zero_stage": job.config.train.zero_stage,
-        "kernels": operators.name,
-        "code_version": code_version(),
-        "job_id": os.environ.get("SLURM_JOB_ID"),
-    }
-    edges = job.split.tree and job.split.tree.edges
-    record["launches"].append(launch)
-    record |= {
-        "data": job.shards.location.removeprefix(f"{job.run.folder.resolve()}/"),  # so that the folder may move
-        "estimate": job.estimate,
-        "data_hash": hashlib.sha256(f"{job.shards.manifest.index.sha256}{edges}".encode()).hexdigest()[:16],
-        "tree": edges,
-        "split": job.split.record(),
-        "model": describe(loop).model_dump(),
-    }
-    job.run.describe(job.config, record)
-    checkpoints.clear_after(job.run.checkpoints, start)
-    job.run.rewind(start)
-    noted = job.split.drawn or job.guide
-    say(job.summary() + ("" if noted else " The data is partly labelled, so its labels are used as they are."))
-    say(
-        f"{f'Resuming after step {start:,}' if start else 'Starting'} on {launch['ranks']} x {launch['device']}: "
-        f"{launch['precision']}, ZeRO {launch['zero_stage']}, {operators.name} kernels."
-    )
-
-
 @contextmanager
-def opened(job: Job, group: Group) -> Iterator[int]:
-    """Hold the run's folder, and yield the step to go on from.
-
-    Launchers kill the rest when one rank ends, so none leaves while the first is still tidying up.
-    """
-    try:
-        with ExitStack() as stack:
-
-            def open_run() -> int:
-                stack.enter_context(job.run.lock())
-                job.check_resume()  # again, now that no other job can be starting it
-                return checkpoints.newest_sound(job.run.checkpoints)
-
-            yield group.control.on_first(open_run)
-    except (Stopped, Diverged):
-        group.control.exchange(None)
-        raise
-    group.control.exchange(None)
-
-
-@contextmanager
-def trained(job: Job, group: Group, start: int, told_to_stop: Callable[[], bool]) -> Iterator[Loop]:
+def trained(job: Job, group: Group, start: int, told_to_stop: Callable[[], bool]) -> Iterator[Model]:
     """Do the steps after `start`. MLflow follows the run until the block ends."""
     operators = choose(group.device)
     loop = make_loop(job, group, make_method(job, group, operators), start, told_to_stop)
-    group.control.on_first(lambda: _record_launch(loop, operators, start))
+    group.control.on_first(lambda: record_launch(loop.model, operators.name, start))
     with tracked(job.run, job.config.tracking, enabled=group.first):
         loop.run(start, told_to_stop)
-        yield loop
+        yield loop.model
 
 
 def train(job: Job, group: Group, told_to_stop: Callable[[], bool]) -> None:
-    with opened(job, group) as start, trained(job, group, start, told_to_stop) as loop:
-        mark_finished(loop, store_model(loop)[1])
+    with opened(job, group) as start, trained(job, group, start, told_to_stop) as model:
+        mark_finished(model, store_model(model)[1])

@@ -4,14 +4,10 @@ Entries are found by the image's content, under a folder named after the trunk's
 augmentation. So runs with other seeds, splits or methods share them. View 0 is the evaluation's.
 """
 
-import hashlib
 import shutil
-import uuid
-import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from itertools import cycle
 from pathlib import Path
-from tokenize import TokenError
 from typing import Any, Self
 
 import numpy as np
@@ -26,39 +22,38 @@ from ..data.loading.pixels import upload
 from ..data.loading.prefetch import ahead
 from ..data.randomness import SampleRng
 from ..errors import Failed, TaxoscopeError
+from ..inference.segments import cache_name, entry_type, is_intact, open_segment, write_segment
 from ..methods.backbones.building import Backbone
-from ..storage import cache_folder, replacing
+from ..storage import cache_folder
 
-FORMAT = 1
 Needs = list[tuple[Ids, int]]  # images, and how many views of each
 _SEGMENT_BYTES, _SEGMENT_CHUNKS = 2**25, 16  # of one file, and so the most work that a kill can lose
-
-
-def _is_intact(segment: np.ndarray, path: Path) -> bool:
-    """A file's name ends in the CRC of its entries. Release 1's have none."""
-    if stored := path.stem.partition("-crc")[2]:
-        return stored == f"{zlib.crc32(segment.view(np.uint8).data):08x}"
-    return bool(np.isfinite(segment["tokens"]).all())
 
 
 class TrunkCache:
     """A `Supply` in float16. A whole backbone gives one feature an image, and those are held in memory."""
 
-    def __init__(self, loader: Loader, trunk: Backbone, views: int) -> None:
+    def __init__(self, loader: Loader, trunk: Backbone, views: int, name: str | None = None) -> None:
+        """With the `name` that a whole backbone's cache had before, the backbone is not run until it is needed."""
         self._loader, self._trunk, self._views = loader, trunk, views
-        self._digests = loader.shards.index["digest"]
-        with torch.no_grad():
-            shape = trunk(torch.zeros(1, 3, *[loader.views.size] * 2, device=loader.device)).shape[1:]
-        self._entry, self._whole = np.dtype([("digest", "<u8"), ("tokens", "<f2", tuple(shape))]), len(shape) == 1
+        self._digests, shape = loader.shards.index["digest"], (trunk.width,)
+        if name is None:
+            with torch.no_grad():
+                shape = trunk(torch.zeros(1, 3, *[loader.views.size] * 2, device=loader.device)).shape[1:]
+        self._entry, self._whole = entry_type(tuple(shape)), len(shape) == 1
         seen = (loader.views.frame,) if self._whole else (loader.views, loader.side)
-        name = hashlib.sha256(repr((FORMAT, *seen, trunk.architecture, trunk.mixed_precision)).encode())
-        for weight in trunk.state_dict().values():
-            name.update(weight.cpu().numpy().tobytes())
-        kind = "features" if self._whole else "trunk"
-        self._folder = cache_folder(lasting=self._whole) / f"{kind}-{name.hexdigest()[:16]}"
+        self.name = name or cache_name(trunk, *seen)
+        self._folder = cache_folder(lasting=self._whole) / f"{'features' if self._whole else 'trunk'}-{self.name}"
         self._folder.mkdir(exist_ok=True)
         self._checked: set[Path] = set()
         self.open()
+
+    def _files(self, view: int) -> Iterator[Path]:
+        """Those that appear meanwhile too, since `predict` merges its small ones."""
+        done = set[Path]()
+        while paths := sorted({*self._folder.glob(f"view-{view}-*.npy")} - done):
+            yield from paths
+            done.update(paths)
 
     def open(self) -> Self:
         """Find what is stored. `_where[view, id]` is a segment and a row in it, or -1."""
@@ -68,7 +63,7 @@ class TrunkCache:
         self._features = np.empty((len(unique) * self._whole, *self._entry["tokens"].shape), np.float16)
         for view in range(self._views):
             where = np.full((len(unique), 2), -1, np.int32)
-            for path in sorted(self._folder.glob(f"view-{view}-*.npy")):
+            for path in self._files(view):
                 if (segment := self._sound(path, unique)) is None:
                     continue
                 places = unique.searchsorted(segment["digest"]).clip(max=len(unique) - 1)
@@ -82,16 +77,12 @@ class TrunkCache:
 
     def _sound(self, path: Path, wanted: np.ndarray) -> np.memmap | None:
         """A segment that has some `wanted` image. A damaged one is removed, so that its entries are made again."""
-        try:
-            segment: np.memmap = np.load(path, mmap_mode="r", allow_pickle=False)
-            if segment.dtype == self._entry and segment.ndim == 1:
-                if not np.isin(segment["digest"], wanted).any():
-                    return None
-                if path in self._checked or _is_intact(segment, path):
-                    self._checked.add(path)
-                    return segment
-        except (ValueError, EOFError, SyntaxError, TokenError, FileNotFoundError):  # another rank may have removed it
-            pass
+        if (segment := open_segment(path, self._entry)) is not None:
+            if not np.isin(segment["digest"], wanted).any():
+                return None
+            if path in self._checked or is_intact(segment, path):
+                self._checked.add(path)
+                return segment
         path.unlink(missing_ok=True)
         return None
 
@@ -113,9 +104,7 @@ class TrunkCache:
         entries["tokens"] = torch.cat(outputs).cpu().numpy()
         if not np.isfinite(entries["tokens"]).all():
             raise TaxoscopeError("model.backbone gives features that are not finite in float16. Check its weights.")
-        name = f"view-{view}-{uuid.uuid4().hex}-crc{zlib.crc32(entries.view(np.uint8).data):08x}.npy"
-        with replacing(self._folder / name) as scratch, scratch.open("wb") as file:
-            np.save(file, entries, allow_pickle=False)
+        write_segment(self._folder, view, entries)
 
     def fill(
         self, needs: Needs, rank: int = 0, ranks: int = 1, told_to_stop: Callable[[], bool] = lambda: False
@@ -161,6 +150,9 @@ class TrunkCache:
                 stored = np.fromfile(path, self._entry, 1, offset=start + entry * self._entry.itemsize)
                 tokens[place, row] = stored["tokens"][0]
         return tokens
+
+    def blank(self) -> Tensor:
+        return self.draw(np.zeros((1, *self._entry["tokens"].shape), np.float16))
 
     def draw(self, fetched: Any) -> Tensor:
         return upload(fetched, self._loader.device)

@@ -60,6 +60,12 @@ class Supply(Protocol):
     def draw(self, fetched: Any) -> Tensor: ...
 
 
+class Cache(Supply, Protocol):
+    name: str  # the same whenever its entries are
+
+    def blank(self) -> Tensor: ...
+
+
 @dataclass
 class Images:
     """The usual supply: decoded images, augmented on the device. A centre view, if any, comes first."""
@@ -105,7 +111,7 @@ class Loader:
     rank: int
     ranks: int
     workers: int
-    cached: Supply | None = None  # takes the place of the images
+    cached: Cache | None = None  # takes the place of the images
 
     @cached_property
     def _pixels(self) -> Pixels:
@@ -113,6 +119,10 @@ class Loader:
 
     def images(self) -> Images:
         return Images(self._pixels, self.views)
+
+    def blank(self) -> Tensor:
+        """A batch of one input, for finding the shapes of a model's outputs."""
+        return self.cached.blank() if self.cached else torch.zeros(1, 3, *[self.views.size] * 2, device=self.device)
 
     def keep_decoded(self, budget: int) -> None:
         """Let training images stay on the device, up to `budget` bytes. The labelled ones come round most often."""

@@ -10,6 +10,7 @@ from pydantic import BaseModel, Field
 from ...storage import checksum, flush
 
 FORMAT = 1
+POOLED = 2  # the format of a round's photos, whose tars are among the files that the rounds of its run share
 NAME = "manifest.json"
 # One row an image. The row's number is the image's id.
 INDEX = np.dtype([("shard", "<u4"), ("offset", "<u8"), ("size", "<u4"), ("label", "<i4"), ("digest", "<u8")])

@@ -24,9 +24,10 @@ def _read_shards(shards: Shards, source: Source) -> None:
     shards.verify()
     source.order, names = shards.manifest.classes, [*shards.manifest.classes, None]
     source.edges = shards.manifest.taxonomy or ()
+    files = [shards.place_of(file) for file in shards.manifest.shards]
     for image, (path, row) in enumerate(zip(shards.paths(), shards.index, strict=True)):
         shard, offset, size, label, _ = row.item()
-        item = Item(path, f"{shards.location}/{shards.manifest.shards[shard].name}", offset, size)
+        item = Item(path, files[shard], offset, size)
         source.add(item, names[label], "train" if image < shards.manifest.counts["train"] else "test")
 
 

@@ -20,18 +20,17 @@ from ..sources.summary import announce_classes
 from ..taxonomy import Taxonomy
 from . import manifest
 from .opening import open_source, report_unreadable
-from .writing import write_shards
+from .pool import Pool
+from .writing import cut_up, write_shards
 
 
 def _deal(source: Source, folder: Path) -> dict[Path, Ids]:
-    """Mix each split's classes, and cut it into shards of 100 to 1,000 images."""
+    """Mix each split's classes, and cut it into shards."""
     shards = {}
     for split in ("train", "test"):
         part = np.flatnonzero((source.held_out == (split == "test")) & (source.labels != LEFT_OUT))
         part = part[hashes(key("pack", split), np.arange(len(part))).argsort()]
-        size = min(1000, max(100, -(-len(part) // 16)))
-        for start in range(0, len(part), size):
-            shards[folder / f"{split}-{start // size:06d}.tar"] = part[start : start + size]
+        shards |= {folder / f"{split}-{number:06d}.tar": images for number, images in enumerate(cut_up(part))}
     return shards
 
 
@@ -67,16 +66,20 @@ def write_folder(
     max_side: int | None,
     skip_bad: bool,
     record: object = manifest.NAME,
+    pool: Pool | None = None,
 ) -> manifest.Manifest:
-    """Fill an empty folder. `listed` is a file of the classes to keep, and `record` where the skipped are listed."""
+    """Fill an empty folder. `listed` is a file of the classes to keep, and `record` where the skipped are listed.
+
+    Images that `pool` has are not written again.
+    """
     classes = choose_classes(source, listed)
     tree = tree.spelled_as(classes) if tree else _own_tree(source, classes)
     if tree:
         tree.ending_at(classes)  # refuses a class that is not a leaf
     dealt = _deal(source, folder)
-    written = write_shards(source, dealt, classes, max_side)
-    bad = {source.item(image).path: reason for image, reason in written.unreadable.items()}
     images = np.concatenate(list(dealt.values()))
+    written = pool.write(folder, images, classes, max_side) if pool else write_shards(source, dealt, classes, max_side)
+    bad = {source.item(image).path: reason for image, reason in written.unreadable.items()}
     report_unreadable(bad, len(images), skip_bad, record)
     images = images[~np.isin(images, list(written.unreadable))]
     np.save(folder / "index.npy", written.rows, allow_pickle=False)
@@ -85,9 +88,10 @@ def write_folder(
     _warn_of_conflicts(written.rows, lambda image: source.item(images[image]).path, classes)
     test = int(source.held_out[images].sum())
     packed = manifest.Manifest(
+        format=manifest.POOLED if pool else manifest.FORMAT,
         classes=classes,
         counts={"train": len(images) - test, "test": test},
-        longest_side=written.longest_side,
+        longest_side=max(written.sides),
         index=manifest.StoredFile.of(folder / "index.npy"),
         paths=manifest.StoredFile.of(folder / "paths.jsonl"),
         shards=written.files,

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from pydantic import ValidationError
 
 from ...errors import TaxoscopeError
-from ...storage import parse_json
+from ...storage import SHARED, find_shared, parse_json
 from ...urls import is_url
 from . import manifest
 from .manifest import Manifest, StoredFile
@@ -58,10 +58,13 @@ class Folder:
             raise TaxoscopeError(f"{self._path / name} is missing. {_REMEDY}") from None
 
     def open(self, file: StoredFile) -> BinaryIO:
-        path = self._path / file.name
+        path = self.path_of(file)
         if not path.is_file() or path.stat().st_size != file.size:
             raise TaxoscopeError(f"{path} is missing, or is not {file.size:,} bytes long. {_REMEDY}")
         return path.open("rb")
+
+    def path_of(self, file: StoredFile) -> Path:
+        return self._path / file.name
 
     def drop_if_damaged(self, file: StoredFile) -> None:
         """These are the originals."""
@@ -69,6 +72,17 @@ class Folder:
     def check(self, files: list[StoredFile]) -> None:
         for file in files:
             self.open(file).close()
+
+
+class PooledFolder(Folder):
+    def path_of(self, file: StoredFile) -> Path:
+        own = super().path_of(file)
+        if not (path := own if own.is_file() else find_shared(self._path, file.name)):
+            raise TaxoscopeError(
+                f"{self._path} lacks {file.name}. A run keeps the photos of all its rounds in its folder {SHARED}, so "
+                "copy the whole run, hidden files included."
+            )
+        return path
 
 
 class Shards:
@@ -85,10 +99,12 @@ class Shards:
         self.location = self._store.location
         name = f"{self.location}/{manifest.NAME}"
         try:
-            self.manifest = Manifest(**parse_json(self._store.read(manifest.NAME), name, manifest.FORMAT))
+            self.manifest = Manifest(**parse_json(self._store.read(manifest.NAME), name, manifest.POOLED))
         except ValidationError as error:
             place = ".".join(map(str, error.errors()[0]["loc"]))
             raise TaxoscopeError(f"{name} is damaged at {place!r}. {_REMEDY}") from None
+        if self.manifest.format == manifest.POOLED and isinstance(self._store, Folder):
+            self._store = PooledFolder(Path(location))
         stored = self._store.read(self.manifest.index.name)
         if hashlib.sha256(stored).hexdigest() != self.manifest.index.sha256:
             raise TaxoscopeError(f"{self.location}/{self.manifest.index.name} is damaged. {_REMEDY}")
@@ -100,6 +116,9 @@ class Shards:
         ):
             raise TaxoscopeError(f"{name} does not agree with its index. {_REMEDY}")
         self._store.check(self.manifest.shards)
+
+    def place_of(self, file: StoredFile) -> str:
+        return str(self._store.path_of(file)) if isinstance(self._store, Folder) else f"{self.location}/{file.name}"
 
     def _mending(self, stored: StoredFile, read: Callable[[StoredFile], T]) -> T:
         try:
@@ -113,7 +132,7 @@ class Shards:
         file.seek(0)
         if hashlib.file_digest(file, "sha256").hexdigest() != stored.sha256:  # type: ignore[call-overload]
             file.close()
-            raise _Damaged(f"{self.location}/{stored.name} is damaged: its checksum is wrong. {_REMEDY}")
+            raise _Damaged(f"{self.place_of(stored)} is damaged: its checksum is wrong. {_REMEDY}")
         file.seek(0)
         return file
 
@@ -135,7 +154,7 @@ class Shards:
                 images.append(os.pread(file.fileno(), size, offset))
                 if manifest.digest(images[-1]) != digest:
                     raise _Damaged(
-                        f"{self.location}/{shard.name} is damaged: image {number}, at byte {offset:,}, "
+                        f"{self.place_of(shard)} is damaged: image {number}, at byte {offset:,}, "
                         f"does not match its checksum. {_REMEDY}"
                     )
         return images

@@ -27,7 +27,7 @@ from .manifest import INDEX, StoredFile, digest
 class Written(NamedTuple):
     files: list[StoredFile]
     rows: np.ndarray  # of the index
-    longest_side: int
+    sides: list[int]  # each row's longer one
     unreadable: dict[int, str]  # by the image's number in the source
 
 
@@ -50,7 +50,7 @@ def _start_worker(parent: int, task: _Task) -> None:
 
 def _write_shard(path: Path, number: int, images: Ids) -> Written:
     source, classes, max_side, done = _task
-    rows, longest, unreadable = [], 0, {}
+    rows, sides, unreadable = [], [], {}
     with path.open("wb") as file, TarWriter(file, encoder=False, mtime=0) as writer:
         for place, image in enumerate(images.tolist()):
             with done.get_lock():
@@ -67,8 +67,14 @@ def _write_shard(path: Path, number: int, images: Ids) -> Written:
             notes = json.dumps({"path": item.path, "label": None if label == UNLABELLED else classes[label]})
             writer.write({"__key__": key, "cls": str(label).encode(), "json": notes.encode()})
             rows.append((number, offset, len(content), label, digest(content)))
-            longest = max(longest, side)
-    return Written([StoredFile.of(path)], np.array(rows, INDEX), longest, unreadable)
+            sides.append(side)
+    return Written([StoredFile.of(path)], np.array(rows, INDEX), sides, unreadable)
+
+
+def cut_up(images: Ids) -> list[Ids]:
+    """Into shards of 100 to 1,000."""
+    size = min(1000, max(100, -(-len(images) // 16)))
+    return [images[start : start + size] for start in range(0, len(images), size)]
 
 
 def write_shards(source: Source, shards: Mapping[Path, Ids], classes: list[str], max_side: int | None) -> Written:
@@ -94,6 +100,6 @@ def write_shards(source: Source, shards: Mapping[Path, Ids], classes: list[str],
     return Written(
         [part.files[0] for part in parts],
         np.concatenate([part.rows for part in parts]),
-        max(part.longest_side for part in parts),
+        [side for part in parts for side in part.sides],
         {image: reason for part in parts for image, reason in part.unreadable.items()},
     )

@@ -7,6 +7,9 @@ from dataclasses import dataclass, field
 import numpy as np
 from PIL import ImageOps
 
+from ...data.ids import Ids
+from ...data.shards import Shards
+from ...data.shards.derived import derived
 from ...data.sources.images import open_stored
 from ...data.taxonomy import Taxonomy
 from .subject import Subject
@@ -84,7 +87,7 @@ def make_cards(subject: Subject, tree: Taxonomy) -> list[Card]:
                 confidence=float(confidence[free].mean()) if len(free) else None,
                 ancestors=[tree.names[node] for node in path[1:-1]],
                 nearest=(names[cosines.argmax()], float(cosines.max()))
-                if len(members) and cosines.max() > -2
+                if len(members) and cosines.max(initial=-2) > -2
                 else None,
                 typical=photos(typical),
                 doubtful=photos(doubtful),
@@ -110,17 +113,22 @@ def make_branches(subject: Subject, tree: Taxonomy, cards: list[Card]) -> Branch
     return branches[0]
 
 
-def _thumbnail(stored: bytes) -> str:
+def _thumbnail(stored: bytes) -> bytes:
     image = open_stored(stored)
     image.draft("RGB", (THUMBNAIL, THUMBNAIL))
     side, out = min(THUMBNAIL, *image.size), io.BytesIO()
     ImageOps.fit(image.convert("RGB"), (side, side)).save(out, "WEBP", quality=70, lossless=side <= 32, method=2)
-    return f"data:image/webp;base64,{base64.b64encode(out.getvalue()).decode()}"
+    return out.getvalue()
+
+
+def thumbnails(shards: Shards, ids: Ids) -> list[bytes]:
+    return derived(shards, ids, f"thumbnails-{THUMBNAIL}", _thumbnail)
 
 
 def develop(subject: Subject, photos: list[Photo]) -> None:
     """Give each photo its path and its thumbnail."""
     wanted = {photo.image for photo in photos}
     paths = {image: path for image, path in enumerate(subject.shards.paths()) if image in wanted}
-    for photo in photos:
-        photo.path, photo.source = paths[photo.image], _thumbnail(subject.shards.read(np.array([photo.image]))[0])
+    made = thumbnails(subject.shards, np.array([photo.image for photo in photos], np.int64))
+    for photo, thumbnail in zip(photos, made, strict=True):
+        photo.path, photo.source = paths[photo.image], f"data:image/webp;base64,{base64.b64encode(thumbnail).decode()}"

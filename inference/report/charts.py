@@ -10,21 +10,11 @@ from ...data.taxonomy import Taxonomy
 from ...methods.method import LEVELS
 from ..naming import level_names, matched_order
 from .cards import unit
+from .layout import layout
 from .subject import Subject
 
 MOST_ROWS = 200  # of a heat map, and twice as many columns
 MOST_LEVELS = 12
-
-
-def _layout(features: np.ndarray) -> np.ndarray:
-    from sklearn.manifold import TSNE  # slow to import, and most runs draw no map
-
-    if len(features) < 4 or np.ptp(features, axis=0).max() < 1e-6:
-        return np.linspace((0.3, 0.5), (0.7, 0.5), len(features))
-    perplexity = min(30, (len(features) - 1) / 3)
-    points = TSNE(perplexity=perplexity, max_iter=450, angle=0.7, random_state=0).fit_transform(features)
-    scaled: np.ndarray = (points - points.min(axis=0)) / np.ptp(points, axis=0).clip(1e-9)
-    return scaled
 
 
 def _colourings(subject: Subject, tree: Taxonomy) -> Iterator[tuple[str, list[str]]]:
@@ -50,7 +40,7 @@ def photo_map(subject: Subject, tree: Taxonomy) -> dict[str, Any]:
         names, numbers = np.unique(values, return_inverse=True)
         levels.append({"title": title, "names": names.tolist(), "of": numbers.tolist()})
     assigned = subject.assigned
-    points = np.round(_layout(assigned.features) * 1000).astype(int).tolist()
+    points = layout(subject).tolist()
     return {"points": points, "categories": assigned.answers.category[assigned.mapped].tolist(), "levels": levels}
 
 

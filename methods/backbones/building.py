@@ -1,4 +1,7 @@
-"""From images between 0 and 1 to one float32 feature each."""
+"""From images between 0 and 1 to one float32 feature each.
+
+timm takes seconds to import, so it is imported only where a network is built or run.
+"""
 
 import difflib
 from collections.abc import Callable
@@ -6,18 +9,13 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-import timm
 import torch
 from pydantic import BaseModel
-from timm.models.resnet import ResNet
 from torch import Tensor, nn
 
 from ...console import warn
 from ...errors import TaxoscopeError, is_out_of_memory
 from ..settings import ModelSettings
-from . import pretrained
-from .loading import load_network
-from .resizing import at_side
 
 SMALL_CNN = "small_cnn"
 
@@ -46,6 +44,11 @@ def _small_cnn(image_size: int) -> nn.Module:
 
 
 def _network(architecture: Architecture, weights: dict[str, Any] | None) -> nn.Module:
+    import timm
+    from timm.models.resnet import ResNet
+
+    from .loading import load_network
+
     if architecture.name == SMALL_CNN:
         return _small_cnn(architecture.image_size)
     options = {**architecture.options, "num_classes": 0}
@@ -90,6 +93,8 @@ class Backbone(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         """ConvNets that end in global pooling take any side, and plain ViTs any multiple of their patch."""
+        from .resizing import at_side
+
         side, usual = images.shape[-1], self.architecture.image_size
         x = ((images - self.mean) / self.std).contiguous(memory_format=torch.channels_last)
         network = self.network if side == usual else at_side(self.network, side)
@@ -126,6 +131,8 @@ class Backbone(nn.Module):
 
 
 def _is_bare(name: str) -> bool:
+    import timm
+
     return name == SMALL_CNN or ("." not in name and timm.is_model(name))
 
 
@@ -134,6 +141,10 @@ def is_pretrained(settings: ModelSettings) -> bool:
 
 
 def build_backbone(settings: ModelSettings, needs_weights: bool = False) -> Backbone:
+    import timm
+
+    from . import pretrained
+
     name, size = settings.backbone, settings.image_size
     bare_name, from_scratch = _is_bare(name), not is_pretrained(settings)
     if not bare_name and not any(c in name for c in "./") and not Path(name).is_dir():

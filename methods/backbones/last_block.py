@@ -4,7 +4,6 @@ from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
-from timm.models.vision_transformer import Block, VisionTransformer
 from torch import Tensor, nn
 
 from ...errors import TaxoscopeError
@@ -19,6 +18,8 @@ class Tokens(NamedTuple):
 
 
 def is_plain_vit(backbone: Backbone) -> bool:
+    from timm.models.vision_transformer import Block, VisionTransformer  # slow to import
+
     vit: Any = backbone.network
     block: Any = vit.blocks[-1] if isinstance(vit, VisionTransformer) and vit.global_pool == "token" else None
     return (

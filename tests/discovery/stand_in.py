@@ -7,13 +7,11 @@ import uuid
 from helpers import table
 
 from taxoscope.data.sources.tables import write_table
-from taxoscope.discovery.rounds import Given, holding, open_round
+from taxoscope.discovery.given import Given
+from taxoscope.discovery.rounds import holding, open_round
 from taxoscope.inference.predictions import COLUMNS
-from taxoscope.trainer import recipes
 from taxoscope.trainer.publishing import publish_copy
 from taxoscope.trainer.run import Run
-
-CONFIG = recipes.load("discover")
 
 
 def guess(digest, known, salt):
@@ -34,7 +32,7 @@ def discover(folder, run, **options):
     """Returns the label that each path is trained with."""
     run = Run(run)
     with holding(run):
-        job = open_round(Given(str(folder), **options), run, CONFIG, 1)
+        job = open_round(Given(str(folder), **options), run, 1)
         known, paths, index = job.shards.manifest.classes, list(job.shards.paths()), job.shards.index
         labels = {path: [*known, None][label] for path, label in zip(paths, index["label"], strict=True)}
         if not run.finished:

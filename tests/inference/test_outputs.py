@@ -5,12 +5,12 @@ import shutil
 
 import pytest
 from forked import forked
-from helpers import photo, small_discovery, table
+from helpers import photo, table
 
 from taxoscope import TaxoscopeError
-from taxoscope.discovery.rounds import Given, holding, open_round
+from taxoscope.discovery.given import Given
+from taxoscope.discovery.rounds import holding, open_round
 from taxoscope.launcher import api
-from taxoscope.trainer import recipes
 from taxoscope.trainer.run import Run
 
 
@@ -67,16 +67,15 @@ def test_export_and_report_keep_what_they_did_not_write(run, tmp_path, capsys):
 
 
 @pytest.mark.parametrize("remembered", [True, False])
-def test_only_the_edited_rows_of_predictions_become_labels(discovered, run, new, vit_folder, tmp_path, remembered):
+def test_only_the_edited_rows_of_predictions_become_labels(discovered, run, new, tmp_path, remembered):
     photos = shutil.copytree(discovered / "photos", tmp_path / "photos")
     rows = table(out := api.predict(run, new, tmp_path / "out.csv"))
     if not remembered:
         shutil.rmtree(f"{os.environ['TAXOSCOPE_CACHE']}/predictions")
 
     def labelled():
-        config = recipes.load("discover", small_discovery(vit_folder))
         with holding(Run(run)):
-            job = open_round(Given(str(photos), out), Run(run), config, 1)
+            job = open_round(Given(str(photos), out), Run(run), 1)
         paths, pools = list(job.shards.paths()), job.split.pools
         return {paths[n]: pools.known[pools.labels[n]] for n in pools.labelled if paths[n].startswith("unlabelled")}
 

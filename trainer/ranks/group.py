@@ -9,7 +9,6 @@ from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
-from accelerate import PartialState
 from torch.distributed import distributed_c10d
 
 from ...errors import BY_STATUS, TaxoscopeError, explained
@@ -69,12 +68,10 @@ class Channel:
 
 
 class Group:
-    def __init__(self, state: PartialState, local: int) -> None:
-        self.ranks = Ranks(state.process_index, state.num_processes)
-        self.device: torch.device = state.device
-        self.on_node = local, ranks_here()  # this rank's place among its node's, and their number
-        self.first: bool = state.is_main_process
-        self.control, self.saving = Channel(self.ranks), Channel(self.ranks)
+    def __init__(self, ranks: Ranks, device: torch.device, on_node: tuple[int, int] = (0, 1)) -> None:
+        """`on_node` is this rank's place among its node's, and their number. A group of one needs no process group."""
+        self.ranks, self.device, self.on_node, self.first = ranks, device, on_node, ranks.index == 0
+        self.control, self.saving = Channel(ranks), Channel(ranks)
 
 
 def collectives() -> int:
@@ -94,6 +91,8 @@ def _refuse_shared(group: Group, bound: bool) -> None:
 @contextmanager
 def join(store: dist.Store | None) -> Iterator[Group]:
     """Meet at `store`, or else where MASTER_ADDR and MASTER_PORT say."""
+    from accelerate import PartialState  # which a process that works alone is spared
+
     gpus, local = usable_gpus(), int(os.environ["LOCAL_RANK"])
     task = os.environ.get("SLURM_PROCID"), os.environ.get("SLURM_STEP_NUM_TASKS")
     bound = 0 < gpus < ranks_here() and task == (os.environ["RANK"], os.environ["WORLD_SIZE"])
@@ -113,6 +112,7 @@ def join(store: dist.Store | None) -> Iterator[Group]:
     if not dist.is_initialized():
         rank, count = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
         dist.init_process_group("nccl" if gpus else "gloo", timeout=TIMEOUT, world_size=count, rank=rank, store=store)
-    group = Group(PartialState(cpu=not gpus), local)
+    state = PartialState(cpu=not gpus)
+    group = Group(Ranks(state.process_index, state.num_processes), state.device, (local, ranks_here()))
     _refuse_shared(group, bound)
     yield group

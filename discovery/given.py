@@ -1,0 +1,179 @@
+"""What a command of `discover` names, and what its run keeps from the commands before it."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from pydantic import BaseModel
+
+from ..console import say, warn
+from ..data.lists import packaged
+from ..data.shards import Shards
+from ..errors import TaxoscopeError
+from ..inference.devices import best_device
+from ..storage import read_checked, write_json
+from ..trainer import recipes
+from ..trainer.config import FINETUNE_STEPS, Config
+from ..trainer.job import reopen
+from ..trainer.run import Run
+from ..trainer.tracking.names import as_typed, settings_of
+from ..urls import without_secrets
+from .identity import stored_contents
+from .passed_back import is_passed_back
+
+FORMAT = 1
+NONE, DEFAULT = "none", "default"  # the values that drop a kept option, and a kept setting
+GPU_BACKBONE = "facebook/dinov2-base"  # in place of the recipe's, which suits a CPU
+_OWN = (
+    "model.",
+    "augment.",
+)  # a run keeps these even if nobody gave them, since defaults differ by machine and release
+
+
+class Given(NamedTuple):
+    """What the command names. None leaves an option as the run has it."""
+
+    name: str
+    labels: Path | None = None
+    taxonomy: Path | None = None
+    skip_bad: bool | None = None
+    label_level: int | str | None = None
+    overrides: recipes.Overrides = ()
+
+
+class Options(BaseModel):
+    """`.given.json`. A path within the run is relative to it. An empty one stands for the run's own copy."""
+
+    format: int = FORMAT
+    labels: str | None = None
+    taxonomy: str | None = None
+    skip_bad: bool = False
+    label_level: int | None = None
+    settings: dict[str, Any] = {}
+
+
+def default_backbone() -> dict[str, str]:
+    return {"model.backbone": GPU_BACKBONE} if best_device(quiet=True).type == "cuda" else {}
+
+
+def _of_release_1(run: Run, last: Run) -> Options:
+    """It noted no options, so they are read off its round."""
+    usual = recipes.load("discover").flat() | {"train.steps": FINETUNE_STEPS}
+    found = settings_of(last.config(), last.record())
+    settings = {
+        key: found[key] for key in usual if not key.startswith(_OWN) and found.get(key, usual[key]) != usual[key]
+    }
+    options, drawn = Options(labels="" if run.table_file.exists() else None), False
+    with suppress(TaxoscopeError):
+        drawn = reopen(last.folder, None).split.drawn
+    with suppress(TaxoscopeError):
+        manifest = Shards(str(last.photos)).manifest
+        options.taxonomy, options.skip_bad = "" if manifest.taxonomy else None, bool(manifest.skipped)
+    options.settings = {key: value for key, value in settings.items() if drawn or key != "split.known_classes"}
+    options.label_level = contents.label_level if (contents := stored_contents(last)) else None
+    return options
+
+
+def _level(given: int | str) -> int | None:
+    if str(given) != NONE and not str(given).removeprefix("-").isdecimal():
+        raise TaxoscopeError(f"--label-level is {given}. Give the depth of the class folders, or {NONE}.")
+    return None if given == NONE else int(given)
+
+
+class Wishes:
+    """A command's options and settings, over those that its run has kept."""
+
+    def __init__(self, given: Given, run: Run) -> None:
+        self.given, self._run = given, run
+        last = next((past for past in run.newest_first() if past.started), None)
+        if run.given_file.exists():
+            kept = Options(**read_checked(run.given_file, Options, FORMAT, "Remove it, and give the options again."))
+        else:
+            kept = _of_release_1(run, last) if last else Options()
+        self._typed = recipes.settings_in(given.overrides)
+        if (method := self._typed.get("method.name", "discover")) != "discover":
+            raise TaxoscopeError(f"method.name={method} is for `taxoscope train`. Leave it out.")
+        dropped = {key for key, value in self._typed.items() if value == DEFAULT and key != "tracking.experiment"}
+        usual = recipes.load("discover").flat()
+        self._typed |= {key: usual[key] for key in dropped & usual.keys()}  # an unknown key is left to be refused
+        own = {key: value for key, value in last.config().flat().items() if key.startswith(_OWN)} if last else {}
+        if "model.backbone" in dropped or "model.backbone" not in own | kept.settings | self._typed:
+            self._typed, dropped = self._typed | default_backbone(), dropped | {"model.backbone"}
+        self._dropped = dropped
+        # Those that equal today's defaults go without saying, and are read from the round again next time.
+        kept_settings = {key: value for key, value in own.items() if value != usual.get(key)} | kept.settings
+        self._kept = {key: value for key, value in kept_settings.items() if key not in self._typed}
+
+        self.passed_back = given.labels if given.labels and str(given.labels) != NONE else None
+        self.passed_back = self.passed_back if self.passed_back and is_passed_back(self.passed_back) else None
+        self.keeps_table = kept.labels is not None and given.labels in (None, self.passed_back)
+        self.keeps_tree = kept.taxonomy is not None and given.taxonomy is None
+        self.options = Options(
+            labels=kept.labels if self.keeps_table else self._noted(None if self.passed_back else given.labels),
+            taxonomy=kept.taxonomy if self.keeps_tree else self._noted(given.taxonomy, "tree_{}.csv"),
+            skip_bad=kept.skip_bad if given.skip_bad is None else given.skip_bad,
+            label_level=kept.label_level if given.label_level is None else _level(given.label_level),
+        )
+        self.table = self._file(self.options.labels, self.keeps_table, given.labels)
+        self.tree = self._file(self.options.taxonomy, self.keeps_tree, given.taxonomy)
+        self.config = self._configured()
+
+    def _noted(self, path: Path | None, pattern: str | None = None) -> str | None:
+        if path is None or str(path) == NONE:
+            return None
+        place, folder = (packaged(str(path), pattern) if pattern else path).absolute(), self._run.folder.resolve()
+        return str(place.resolve().relative_to(folder) if place.resolve().is_relative_to(folder) else place)
+
+    def _file(self, noted: str | None, kept: bool, given: Path | None) -> Path | None:
+        """A kept file is read again, so that edits to it count. If it has gone, the run's copy takes its place."""
+        if not (noted and kept):
+            return given if noted else None
+        if not (path := self._run.folder / noted).exists():
+            say(f"{path} has gone, so the run's own copy of it is used.")
+        return path if path.exists() else None
+
+    def _configured(self) -> Config:
+        config = recipes.load("discover", self._kept, self._typed)
+        if config.tracking.uri or os.environ.get("MLFLOW_TRACKING_URI"):
+            tracking = {key: value for key, value in self._typed.items() if key not in self._dropped}
+            config = recipes.load("discover", self._typed, {"tracking.enabled": True}, self._kept, tracking)
+        if self.sets("train.steps") and str((self._kept | self._typed)["train.steps"]) == "0" and config.train.steps:
+            if "train.steps" in self._typed:
+                raise TaxoscopeError("train.steps=0 trains nothing, but method.finetune is true. Set that to false.")
+            del self._kept["train.steps"]
+        return config
+
+    def sets(self, key: str) -> bool:
+        return key in self._kept | self._typed and key not in self._dropped
+
+    def allow_for(self, known: int) -> None:
+        """Give up a kept number of categories that the labels have outgrown."""
+        if isinstance(classes := self._kept.get("classes"), int) and classes < known:
+            warn(f"classes={classes} is no longer kept, since {known} classes are labelled. The number is estimated.")
+            del self._kept["classes"]
+            self.config = self._configured()
+
+    def announce(self) -> None:
+        options, given, kept = self.options, self.given, dict[str, str]()
+        for flag, noted, keeps in (
+            ("--labels", options.labels, self.keeps_table),
+            ("--taxonomy", options.taxonomy, self.keeps_tree),
+        ):
+            kept |= {f"{flag} {self._run.folder / noted}" if noted else flag: f"{flag} {NONE}"} if keeps else {}
+        if options.label_level and given.label_level is None:
+            kept[f"--label-level {options.label_level}"] = f"--label-level {NONE}"
+        if options.skip_bad and given.skip_bad is None:
+            kept["--skip-bad"] = "--no-skip-bad"
+        kept |= {f"{key}={as_typed(value)}": f"KEY={DEFAULT}" for key, value in self._kept.items()}
+        if kept:
+            say(f"Kept from before: {' '.join(kept)}. To drop one, give {' or '.join(dict.fromkeys(kept.values()))}.")
+
+    def store(self) -> None:
+        values = self.config.flat()
+        keys = [key for key in self._kept | self._typed if self.sets(key) and key in values]
+        settings = {key: values[key] for key in keys}
+        if (uri := settings.get("tracking.uri")) and without_secrets(uri) != uri:
+            say("tracking.uri may hold a password, so it is not kept. Give it each time, or set MLFLOW_TRACKING_URI.")
+            del settings["tracking.uri"]
+        write_json(self._run.given_file, self.options.model_dump() | {"settings": settings})
