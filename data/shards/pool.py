@@ -77,7 +77,7 @@ class Pool:
         return None
 
     def write(self, scratch: Path, images: Ids, classes: list[str], max_side: int | None) -> Written:
-        """As `write_shards`, with rows in the order of `images`. Those that the pool lacks go into tars in `scratch`."""
+        """As `write_shards`, with rows in the order of `images`. Those that it lacks go into tars in `scratch`."""
         keys = {n: (hashes.original, max_side or 0) for n in images.tolist() if (hashes := self.hashes[n])}
         found = {n: self._places[key] for n, key in keys.items() if key in self._places}
         files = {tar: file for tar in {place.tar for place in found.values()} if (file := self._sound(tar))}
