@@ -6,7 +6,8 @@ import shutil
 import numpy as np
 import pytest
 from forked import Launch, forked
-from helpers import categories, command, losses, photo, small_discovery, table, unsorted_photos, wait_until
+from helpers import TRAINED, categories, command, losses, photo, small_discovery, table, unsorted_photos, wait_until
+from stand_in import edit
 
 import taxoscope
 from taxoscope import TaxoscopeError
@@ -18,7 +19,7 @@ def contents(folder):
 
 
 def test_a_folder_needs_no_setting_on_any_number_of_ranks(discover, vit_folder, tmp_path):
-    tints, settings = unsorted_photos(tmp_path / "photos"), small_discovery(vit_folder) | {"log.every": 1}
+    tints, settings = unsorted_photos(tmp_path / "photos"), small_discovery(vit_folder) | TRAINED | {"log.every": 1}
     before, words = contents(tmp_path / "photos"), [f"{key}={value}" for key, value in settings.items()]
     done = command("discover", "photos", "--run", "two", "--nproc", 2, *words, cwd=tmp_path)
     assert "5 categories: 3 known and 2 new." in done.stdout and contents(tmp_path / "photos") == before
@@ -77,7 +78,11 @@ def test_fine_tuning_moves_the_last_block(discover, tmp_path, vit_folder):
 
     tints = unsorted_photos(tmp_path / "photos")
     photo(tmp_path / "photos/heron/misfiled.png", 99, tint=1)  # or there would be nothing to learn
-    assert categories(discover(settings={"method.finetune": True}), tints)[:3] == [["heron"], ["egret"], ["crane"]]
+    assert categories(discover(settings=TRAINED | {"method.finetune": True}), tints)[:3] == [
+        ["heron"],
+        ["egret"],
+        ["crane"],
+    ]
     before, after = load_file(vit_folder / "model.safetensors"), load_file(tmp_path / "run/model.safetensors")
     # Some weights grew, which weight decay alone would not do.
     assert (abs(after["last.block.mlp.fc1.weight"]) > abs(before["blocks.5.mlp.fc1.weight"])).any()
@@ -90,6 +95,24 @@ def test_one_class_and_fewer_photos_than_a_batch(discover, rank, tmp_path, sizes
     found = categories(discover(), tints)
     assert found[0] == ["a"] and len({name for names in found for name in names}) == len(found)
     assert "the count is rough" in rank.said
+
+
+@pytest.mark.parametrize("tree", [None, "parent,child\nbirds,ibis\nbirds,stork\n"])
+def test_with_no_label_it_gives_groups_and_says_that_nothing_set_their_scale(discover, rank, tmp_path, tree):
+    tints, run = unsorted_photos(tmp_path / "photos", known=[], novel=3), tmp_path / "run"
+    (tmp_path / "tree.csv").write_text(tree or "")
+    rows = discover(taxonomy=tree and tmp_path / "tree.csv")
+    assert sorted(categories(rows, tints)) == [["novel-001"], ["novel-002"], ["novel-003"]]
+    assert "nothing set the scale" in rank.said and "nothing set the scale" in (run / "report.html").read_text()
+    assert not tree or {row["parent"] for row in rows.values()} == {"birds"}
+    assert discover() == rows and "already finished" in rank.said
+    for tint in range(3):
+        photo(tmp_path / f"truth/{tint}/0.png", 50, tint), photo(tmp_path / f"truth/{tint}/1.png", 51, tint)
+    assert taxoscope.evaluate(run, taxoscope.pack(tmp_path / "truth", tmp_path / "s"))["all"] == 100
+
+    edit(run / "assignments.csv", {f"unlabelled/{t}-{n}.png": ("ibis", "new")[t] for t in (0, 1) for n in range(4)})
+    assert categories(discover(), tints)[:2] == [["ibis"], ["new"]]
+    assert "set the scale" not in rank.said + (run / "report.html").read_text()
 
 
 def test_unreadable_photos_stop_it_or_are_recorded(discover, tmp_path):
@@ -105,7 +128,8 @@ def test_unreadable_photos_stop_it_or_are_recorded(discover, tmp_path):
 @pytest.mark.parametrize(
     ("sizes", "settings", "message"),
     [
-        ({"known": []}, {}, "No photo in .* is labelled"),
+        ({"known": []}, TRAINED, "training needs labels"),
+        ({}, {"train.steps": 0, "method.finetune": True}, "trains nothing"),
         ({"novel": 0, "unlabelled": 0}, {}, "Every photo in .* is labelled"),
         ({}, {"classes": 2}, "too few for 3 known"),
         ({}, {"classes": 500}, "at most 85"),

@@ -111,17 +111,17 @@ def test_a_wrong_setting_leaves_the_finished_round_in_place(discover, tmp_path):
     assert len(taxoscope.load(tmp_path / "run").categories) == 5 and not (tmp_path / "run/rounds").exists()
 
 
-def test_a_table_passed_back_keeps_the_tree_and_what_is_left_out_is_named(discover, rank, tmp_path):
+def test_a_table_passed_back_keeps_the_tree_and_the_settings(discover, rank, tmp_path):
     unsorted_photos(tmp_path / "photos")
     (tree := tmp_path / "tree.csv").write_text(TREE)
     first = discover(taxonomy=tree, settings={"classes": 5})
     photo(tmp_path / "photos/ibis/new.png", 99, tint=4)
     rows = discover(labels=edited(tmp_path / "e.csv", first, {"unlabelled/3-0.png": "stork"}))
     assert rows["ibis/new.png"]["parent"] == "birds" and "the tree lacks 'ibis'" in rank.said
-    assert rows["heron/0-0.png"]["parent"] == "pale" and "changes classes from 5 to auto." in rank.said
+    assert rows["heron/0-0.png"]["parent"] == "pale" and f"before: --taxonomy {tree} " in rank.said
+    assert json.loads((tmp_path / "run/results.json").read_text())["estimate"]["used"] is False
     assert discover(labels=tmp_path / "e.csv") == rows and "already finished" in rank.said
-    discover()
-    assert "changes --taxonomy to none." in rank.said
+    assert discover() == rows and "already finished" in rank.said
 
 
 def test_the_first_rank_packs_and_decides_and_every_rank_gets_the_results(vit_folder, tmp_path):
@@ -159,9 +159,9 @@ leave(0)
     assert [json.loads((tmp_path / f"{rank}.json").read_text()) for rank in range(2)] == [[results] * 2] * 2
 
 
-@pytest.mark.parametrize(("stop", "status", "message"), [(0, 2, "No photo in"), (1, 75, "Stopped before training")])
+@pytest.mark.parametrize(("stop", "status", "message"), [(0, 2, "Every photo in"), (1, 75, "Stopped before training")])
 def test_every_rank_gets_what_ended_the_packing(tmp_path, stop, status, message):
-    photo(tmp_path / "photos/unlabelled/1.png", 1, 0)
+    photo(tmp_path / "photos/heron/1.png", 1, 0)
     prelude = "import signal, taxoscope.discovery.rounds as rounds\nrounds._pack = lambda *_: signal.raise_signal(15)"
     with Launch("discover", tmp_path / "photos", "--run", tmp_path / "run", count=2, prelude=prelude * stop) as launch:
         statuses, said = launch.wait_for_all()

@@ -9,9 +9,11 @@ from PIL import Image
 
 import taxoscope
 from taxoscope import TaxoscopeError
+from taxoscope.inference import feature_cache
 from taxoscope.inference.answers import Answerer
 from taxoscope.inference.stored import load_model
 from taxoscope.launcher import api
+from taxoscope.methods.backbones.building import Backbone
 from taxoscope.methods.settings import GcdSettings
 
 
@@ -124,3 +126,35 @@ def test_a_photo_like_no_category_is_not_sure(discovered, tmp_path):
     files = [photo(tmp_path / "heron.png", 77, 0), picture(tmp_path / "stray.png", 0, (32, 32), colour=[0, 110, 200])]
     usual, stray = taxoscope.load(discovered / "run").predict(files)
     assert usual["confidence"] > 0.9 > stray["confidence"]
+
+
+def test_predict_shares_the_feature_cache_and_keeps_it_in_few_files(
+    discovered, vit_folder, tmp_path, monkeypatch, capsys
+):
+    monkeypatch.setenv("TAXOSCOPE_CACHE", str(tmp_path / "cache"))
+    files = [photo(tmp_path / f"in/{number:02d}.png", number, number % 3) for number in range(41)]
+    predictor = taxoscope.load(discovered / "run")
+    rows = [predictor.predict(file)[0]["category"] for file in files[:40]]
+    assert len(list(tmp_path.glob("cache/features-*/*"))) <= feature_cache.MOST_SMALL
+    monkeypatch.setattr("taxoscope.trainer.device.hardware.has_bfloat16", lambda _: False)  # as the run was made
+    taxoscope.embed(files, vit_folder, 32)
+    assert "Embedding 1 images. 40 are already" in capsys.readouterr().err
+    monkeypatch.setattr(Backbone, "forward", None)
+    assert [row["category"] for row in predictor.predict(files)] == [*rows, rows[1]]
+
+
+@pytest.mark.parametrize("fault", ["unusable", "full", "damaged"])
+def test_predict_needs_no_sound_cache(discovered, tmp_path, monkeypatch, fault):
+    def no_room(*_, **__):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setenv("TAXOSCOPE_CACHE", str(tmp_path / "cache"))
+    file = photo(tmp_path / "1.png", 77, 1)
+    expected = taxoscope.load(discovered / "run").predict(file)
+    if fault == "damaged":
+        (segment,) = tmp_path.glob("cache/features-*/*")
+        segment.write_bytes(segment.read_bytes()[:-100] + bytes(100))
+    else:
+        monkeypatch.setenv("TAXOSCOPE_CACHE", str(file / "cache" if fault == "unusable" else tmp_path / "other"))
+        monkeypatch.setattr(np, "save", no_room)
+    assert taxoscope.load(discovered / "run").predict(file) == expected

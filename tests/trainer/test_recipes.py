@@ -38,7 +38,8 @@ OWN = {
 
 @pytest.mark.parametrize("name", recipes.names())
 def test_each_recipe_has_its_papers_schedule_and_names_its_source(name):
-    config, (steps, peak_step, *rates) = recipes.load(name), (SCHEDULES | OWN)[name]
+    config = recipes.load(name, ["method.finetune=true"] * (name == "discover"))  # which otherwise trains nothing
+    steps, peak_step, *rates = (SCHEDULES | OWN)[name]
     assert config.train.steps == steps
     assert [learning_rate(step, config.train) for step in (0, peak_step, steps - 1)] == pytest.approx(rates)
     assert name in OWN or (config.published.source and config.departures)

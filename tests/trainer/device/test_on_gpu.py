@@ -1,7 +1,7 @@
 import json
 
 import pytest
-from helpers import categories, command, losses, train_arguments, unsorted_photos
+from helpers import TRAINED, categories, command, losses, train_arguments, unsorted_photos
 
 import taxoscope
 
@@ -20,7 +20,7 @@ def test_the_fast_path_gives_the_cpus_losses(digits, tmp_path):
 @pytest.mark.parametrize("finetune", [False, True])
 def test_discover_and_predict(discover, tmp_path, finetune):
     tints = unsorted_photos(tmp_path / "photos")
-    rows = discover(settings={"method.finetune": finetune})
+    rows = discover(settings=TRAINED | {"method.finetune": True} if finetune else {})
     assert sorted(categories(rows, tints)) == [["crane"], ["egret"], ["heron"], ["novel-001"], ["novel-002"]]
     predicted = taxoscope.load(tmp_path / "run").predict(tmp_path / "photos")
     assert categories({row["path"]: row for row in predicted}, tints) == categories(rows, tints)

@@ -15,6 +15,7 @@ import torch
 from forked import place
 from helpers import (
     SHORT,
+    TRAINED,
     assert_same_bits,
     categories,
     checkpoint_tensors,
@@ -135,7 +136,8 @@ def predict(run, photos, adapt):
 def test_discover_and_predict(pretend_gpu, vit_folder, tmp_path, finetune):
     photos, run = tmp_path / "photos", tmp_path / "run"
     tints = unsorted_photos(photos)
-    pretend_gpu(taxoscope.discover, photos, run, overrides=small_discovery(vit_folder, **{"method.finetune": finetune}))
+    settings = small_discovery(vit_folder) | (TRAINED | {"method.finetune": True} if finetune else {})
+    pretend_gpu(taxoscope.discover, photos, run, overrides=settings)
     found = categories({row["path"]: row for row in table(run / "assignments.csv")}, tints)
     assert sorted(found) == [["crane"], ["egret"], ["heron"], ["novel-001"], ["novel-002"]]
     assert launch(run)["device"] == "Pretend GPU"
