@@ -56,7 +56,7 @@ def require_free(out: Path, skip_bad: bool) -> None:
 def model_identity(model_file: Path) -> str:
     """A hash of the file's start. One that has since lost its backbone carries the hash that it had."""
     with suppress(SafetensorError), safe_open(model_file, "np") as model:
-        if re.fullmatch("[0-9a-f]{16}", kept := (model.metadata() or {}).get("identity", "")):
+        if re.fullmatch("[0-9a-f]{16}", kept := str((model.metadata() or {}).get("identity"))):
             return kept
     with model_file.open("rb") as file:
         return hashlib.sha256(file.read(2**20)).hexdigest()[:16]

@@ -32,7 +32,8 @@ class Model(NamedTuple):
                 dist.broadcast(buffer, src=0)
 
     def score(self, step: int) -> Evaluation:
-        self.share_buffers()
+        if step:
+            self.share_buffers()
         job, group, classifier, loader = self
         modes = {module: module.training for module in classifier.modules()}  # a method may be training this one
         evaluation = evaluate(classifier.eval(), loader, job.split, group.ranks, step, parents=job.parents)

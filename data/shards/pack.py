@@ -26,7 +26,7 @@ from .writing import cut_up, write_shards
 
 def _deal(source: Source, folder: Path) -> dict[Path, Ids]:
     """Mix each split's classes, and cut it into shards."""
-    shards = {}
+    shards: dict[Path, Ids] = {}
     for split in ("train", "test"):
         part = np.flatnonzero((source.held_out == (split == "test")) & (source.labels != LEFT_OUT))
         part = part[hashes(key("pack", split), np.arange(len(part))).argsort()]
