@@ -174,7 +174,7 @@ def test_damaged_shards_are_named(tmp_path, damage):
     file.write_bytes(
         {
             "cut": content[:2048],
-            "newer": content.replace(b'"format": 1', b'"format": 2'),
+            "newer": content.replace(b'"format": 1', b'"format": 99'),
             "escape": content.replace(b'"train-0', b'"../train-0'),
         }.get(damage, content[:600] + b"\xff\xfe" + content[602:])
     )
