@@ -1,7 +1,8 @@
 """The survey that comes before training: for `discover`, and for `classes=auto`."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -29,6 +30,17 @@ from .reporting import with_findings
 
 COUNTING_BACKBONE = "facebook/dinov2-small"  # for a run whose own is trained from scratch
 TINY = 16  # pixels; images this small are counted by their pixels
+FEW = 3_000  # images. Their survey is many small operators, in which threads mostly wait for each other.
+
+
+@contextmanager
+def _threads_for(images: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(1 if images <= FEW else before)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
 
 
 def _feature_loader(job: Job, group: Group, ids: Ids, told_to_stop: Callable[[], bool]) -> Loader:
@@ -98,7 +110,8 @@ def surveyed(job: Job, group: Group, told_to_stop: Callable[[], bool], embedded:
             )
             return {**counted, "used": told is None}
 
-        estimate = group.control.on_first(conduct)
+        with _threads_for(len(ids)):
+            estimate = group.control.on_first(conduct)
     classes = told or max(estimate["classes"], config.method.fewest_classes)
     refresh(run.folder)
     return with_findings(job._replace(config=config.model_copy(update={"classes": classes}), estimate=estimate))
