@@ -1,7 +1,8 @@
 """The survey that comes before training: for `discover`, and for `classes=auto`."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -29,6 +30,17 @@ from .reporting import with_findings
 
 COUNTING_BACKBONE = "facebook/dinov2-small"  # for a run whose own is trained from scratch
 TINY = 16  # pixels; images this small are counted by their pixels
+FEW = 3_000  # images. Their survey is many small operators, in which threads mostly wait for each other.
+
+
+@contextmanager
+def _threads_for(images: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(1 if images <= FEW else before)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
 
 
 def _feature_loader(job: Job, group: Group, ids: Ids, told_to_stop: Callable[[], bool]) -> Loader:
@@ -50,8 +62,11 @@ def _feature_loader(job: Job, group: Group, ids: Ids, told_to_stop: Callable[[],
     return loader
 
 
-def surveyed(job: Job, group: Group, told_to_stop: Callable[[], bool]) -> Job:
-    """`job` with its number of classes, its estimate and, for `discover`, its findings. A resume finds them stored."""
+def surveyed(job: Job, group: Group, told_to_stop: Callable[[], bool], embedded: Loader | None = None) -> Job:
+    """`job` with its number of classes, its estimate and, for `discover`, its findings. A resume finds them stored.
+
+    `embedded` is a loader that has every image's features already.
+    """
     config, run, pools = job.config, job.run, job.split.pools
     discovering = config.method.needs_guide
     told = config.classes if isinstance(config.classes, int) else None
@@ -62,12 +77,17 @@ def surveyed(job: Job, group: Group, told_to_stop: Callable[[], bool]) -> Job:
     if (estimate := group.control.on_first(stored)) is None:
         digests = job.shards.index["digest"]
         ids = sample(pools.labelled, pools.unlabelled, pools.labels, digests)
-        loader = _feature_loader(job, group, ids, told_to_stop)
+        loader = replace(embedded, rank=0, ranks=1) if embedded else _feature_loader(job, group, ids, told_to_stop)
 
         def conduct() -> dict[str, Any]:
             began = time.monotonic()
             features, labels = read_features(loader, ids), torch.from_numpy(pools.labels[ids])
             say(f"Surveying {len(ids):,} images.")
+            if not pools.known:
+                warn(
+                    f"no photo is labelled, so nothing {f'but classes={told} ' if told else ''}set the scale of the "
+                    "groups: they may be broader or finer than you want. Label a few photos of two or more categories."
+                )
             if len(pools.known) == 1 and not told:
                 warn("one labelled class cannot show how far apart classes are, so the count is rough. Label another.")
             if discovering:
@@ -90,7 +110,8 @@ def surveyed(job: Job, group: Group, told_to_stop: Callable[[], bool]) -> Job:
             )
             return {**counted, "used": told is None}
 
-        estimate = group.control.on_first(conduct)
+        with _threads_for(len(ids)):
+            estimate = group.control.on_first(conduct)
     classes = told or max(estimate["classes"], config.method.fewest_classes)
     refresh(run.folder)
     return with_findings(job._replace(config=config.model_copy(update={"classes": classes}), estimate=estimate))
