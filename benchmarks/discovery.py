@@ -105,7 +105,11 @@ def _confidence(task: Task, found: Survey) -> Figures:
     chosen, hidden = found.targets.argmax(dim=1).numpy(), task.labels < 0
     right, confidence = belongs(task, chosen), found.targets.amax(dim=1).numpy()[hidden]
     neighbours = (task.features @ task.features.T).fill_diagonal_(-1).topk(10).indices.numpy()
-    votes, sure, new = (chosen[neighbours] == chosen[:, None]).mean(axis=1)[hidden], confidence >= 0.9, chosen[hidden] >= task.known
+    votes, sure, new = (
+        (chosen[neighbours] == chosen[:, None]).mean(axis=1)[hidden],
+        confidence >= 0.9,
+        chosen[hidden] >= task.known,
+    )
     figures: Figures = {"photos at 90% or more, %": (100 * sure.mean(), None)}
     if 5 <= (~right).sum() < len(right):
         figures["confidence AUROC"] = roc_auc_score(right, confidence), roc_auc_score(right, votes)
@@ -121,13 +125,16 @@ def _later_batch(task: Task, found: Survey) -> Figures:
     pool, chosen = task.pool, found.targets.argmax(dim=1)
     numbers = np.array([pool.shards.manifest.classes.index(name) for name in task.classes])
     spare = np.setdiff1d(np.arange(len(pool.ids)), task.rows)
-    familiar = [spare[pool.truth[spare] == number][: round(size / 4)] for number, size in zip(numbers, np.bincount(task.truth), strict=True)]
+    familiar = [
+        spare[pool.truth[spare] == number][: round(size / 4)]
+        for number, size in zip(numbers, np.bincount(task.truth), strict=True)
+    ]
     batches = {"unseen": spare[~np.isin(pool.truth[spare], numbers)][:500], "familiar": np.concatenate(familiar)}
     centres = F.normalize(sums_by(chosen, task.features, int(chosen.max()) + 1))
     limit = (task.features @ centres.T).amax(dim=1).quantile(0.025)
     return {
         f"{name} called unfamiliar, %": (
-            100 * float(answer(found.head, found.memory, pool.features[rows]).unfamiliar.float().mean()),
+            100 * float(answer(found.head, found.memory, [pool.features[rows]]).unfamiliar.float().mean()),
             100 * float(((pool.features[rows] @ centres.T).amax(dim=1) < limit).float().mean()),
         )
         for name, rows in batches.items()
@@ -170,7 +177,9 @@ def _corrections(task: Task, found: Survey) -> Figures:
     chosen, hidden = found.targets.argmax(dim=1).numpy(), task.labels < 0
     after, before = corrected(task, chosen, share=(0.25, 0.5, 1)[int(task.name.rpartition("-")[2]) // 4 % 3])
     was, labelled = belongs(task, chosen), after.labels >= 0
-    steady, fresh = (surveyed(after._replace(pool=None), earlier).targets.argmax(dim=1).numpy() for earlier in (before, None))
+    steady, fresh = (
+        surveyed(after._replace(pool=None), earlier).targets.argmax(dim=1).numpy() for earlier in (before, None)
+    )
     nearest = after.labels[labelled][(task.features @ task.features[labelled].T).argmax(dim=1)]
     right = [(meanings(after, now)[now] == after.truth)[hidden] for now in (steady, fresh)]
     return {
@@ -181,7 +190,10 @@ def _corrections(task: Task, found: Survey) -> Figures:
 
 def attempt(task: Task, corrections: bool) -> Figures:
     found = surveyed(task)
-    figures, has_new = _categories(task, found) | _confidence(task, found), found.targets.argmax(dim=1).max() >= task.known
+    figures, has_new = (
+        _categories(task, found) | _confidence(task, found),
+        found.targets.argmax(dim=1).max() >= task.known,
+    )
     if task.pool:
         figures |= _later_batch(task, found)
         figures |= _placement(task, found) if task.pool.tree and has_new else {}
@@ -200,7 +212,9 @@ def tabulate(title: str, tasks: Iterable[Task], corrections: bool = False) -> No
         if not pairs:
             return ""
         ours, theirs = zip(*pairs, strict=True)
-        whole = f" of {fmean(figures[name[:-6]][0] for figures in own if name in figures):.1f}" if "found" in name else ""
+        whole = (
+            f" of {fmean(figures[name[:-6]][0] for figures in own if name in figures):.1f}" if "found" in name else ""
+        )
         return f"{fmean(ours):.{digits}f}" + ("" if None in theirs else f" ({fmean(theirs):.{digits}f})") + whole
 
     print(f"\n{title:32}", *(f"{f'{source}, {len(own)}':20}" for source, own in outcomes.items()), "baseline")
@@ -214,11 +228,18 @@ def main(pools: dict[str, Pool], first: int) -> None:
     usual = list(suite(three, ["even", "tail", "even", "tail", "none"], range(first, first + 45)))
     tabulate("Even, or a tail of 8 to 1", [task for task in usual if "-none-" not in task.name])
     tabulate("The same, on birds", suite({"cub": pools["cub"]}, ["even", "tail"], range(first + 50, first + 62)))
-    tabulate("Tails down to 3 photos", suite(pools, ["long", "rare"], range(first + 100, first + 148)), corrections=True)
-    none = [*(task for task in usual if "-none-" in task.name), *suite(pools, ["long_none", "none"], range(first + 200, first + 224))]
+    tabulate(
+        "Tails down to 3 photos", suite(pools, ["long", "rare"], range(first + 100, first + 148)), corrections=True
+    )
+    none = [
+        *(task for task in usual if "-none-" in task.name),
+        *suite(pools, ["long_none", "none"], range(first + 200, first + 224)),
+    ]
     tabulate("No novel class", none)
     sources = ("blobs", "digits", "broad")
-    tabulate("Other kinds of data", (unlike(pools["cifar"], source, first + seed) for source in sources for seed in range(8)))
+    tabulate(
+        "Other kinds of data", (unlike(pools["cifar"], source, first + seed) for source in sources for seed in range(8))
+    )
 
 
 if __name__ == "__main__":

@@ -2,7 +2,6 @@
 
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -53,28 +52,31 @@ class Task(NamedTuple):
     rows: np.ndarray | None = None  # of the pool
 
 
-def open_pool(data: str, side: int, split: str | None = None, most: int | None = None, **settings: object) -> Pool:
-    shards = Shards(data)
-    ids = np.arange(len(shards.index))
-    ids = (np.split(ids, [shards.manifest.counts["train"]])[split == "test"] if split else ids)[:most]
-    with scratch_files(shards, ids) as files:
-        return Pool(shards, side, ids, torch.from_numpy(taxoscope.embed(files, image_size=side, **settings).features))
-
-
-@contextmanager
-def scratch_files(shards: Shards, ids: np.ndarray) -> Iterator[list[Path]]:
+def embedded(shards: Shards, ids: np.ndarray, side: int, **settings: object) -> Pool:
     with tempfile.TemporaryDirectory() as folder:
         files = [Path(folder) / f"{image}.jpg" for image in ids]
         for file, content in zip(files, shards.read(ids), strict=True):
             file.write_bytes(content)
-        yield files
+        features = taxoscope.embed(
+            files, **{"backbone": "facebook/dinov2-small", "image_size": side, **settings}
+        ).features
+    return Pool(shards, side, ids, torch.from_numpy(features))
+
+
+def open_pool(data: str, side: int, split: str | None = None, most: int | None = None) -> Pool:
+    ids = np.arange(len((shards := Shards(data)).index))
+    return embedded(
+        shards, (np.split(ids, [shards.manifest.counts["train"]])[split == "test"] if split else ids)[:most], side
+    )
 
 
 def _long_tail(random: np.random.Generator, shape: str, count: int, known: int, largest: int) -> np.ndarray:
     """Down to 3 images. The known classes tend to be the common ones; in `rare` they all are."""
     if shape == "rare":
         return np.append(random.uniform(0.5, 0.7, known) * largest, np.geomspace(0.7 * largest, 3, count - known))
-    return np.geomspace(largest, 3, count)[(np.arange(count) / count + random.normal(0, 0.45, count)).argsort().argsort()]
+    return np.geomspace(largest, 3, count)[
+        (np.arange(count) / count + random.normal(0, 0.45, count)).argsort().argsort()
+    ]
 
 
 def draw(pool: Pool, source: str, shape: str, seed: int) -> Task:

@@ -37,7 +37,10 @@ def tuning_tasks(pools: dict[str, Pool]) -> list[Task]:
 
 def of_distinctness(task: Task) -> Examples:
     """Is each of a stage's three weakest groups the main part of a novel class?"""
-    labels, metric = torch.from_numpy(task.labels), Metric(task.features, metric_width(task.features.shape[1], task.known))
+    labels, metric = (
+        torch.from_numpy(task.labels),
+        Metric(task.features, metric_width(task.features.shape[1], task.known)),
+    )
     rows = F.normalize(metric.centred @ metric.projection(torch.full_like(labels, -1)))
     pruning = distinctness.Pruning(rows, labels, task.known, temperature(rows, labels))
     for choices, odds in pruning.path():

@@ -54,7 +54,7 @@ def require_variety(rows: Rows) -> None:
 
 def checked_labels(given: Any, rows: int) -> Ids:
     if given is None:
-        raise BadValue(f"y is missing, and labels are what show how fine a category should be. {_NUMBERING}")
+        return np.full(rows, UNLABELLED)
     with refusing("y must be one integer label for each row of X."):
         labels = np.asarray(_untensored(given))
         labels = np.array(labels.tolist()) if labels.dtype == object else labels
@@ -65,11 +65,6 @@ def checked_labels(given: Any, rows: int) -> Ids:
         wrong = labels[~((labels == labels.round()) & (labels >= UNLABELLED) & (labels < np.float64(_LARGEST_LABEL)))]
     if len(wrong):
         raise BadValue(f"y holds {wrong[:1].tolist()[0]!r}, and labels must be integers from -1 to 2**53. {_NUMBERING}")
-    if (labels == UNLABELLED).all():
-        raise BadValue(
-            "No row is labelled, and labels are what show how fine a category should be. "
-            "In y, label a few rows of each of two or more classes."
-        )
     return labels.astype(np.int64)
 
 
@@ -79,8 +74,8 @@ def checked_count(classes: object, known: int, unlabelled: int) -> int | None:
         return None
     if not isinstance(classes, Integral) or isinstance(classes, bool):
         raise BadValue(f'classes={classes!r} is not allowed. Give the number of categories, known and new, or "auto".')
-    if int(classes) < known:
-        raise BadValue(f"classes={classes} is too few for {known} known classes. Set it to at least {known}.")
+    if int(classes) < (least := max(1, known)):
+        raise BadValue(f"classes={classes} is too few for {known} known classes. Set it to at least {least}.")
     if int(classes) > (most := known + unlabelled):
         raise BadValue(f"classes={classes} is more than the unlabelled rows can fill. Set it to at most {most}.")
     return int(classes)

@@ -57,14 +57,23 @@ def _packed(images: Images, image_size: int, skip_bad: bool) -> Iterator[tuple[S
 
 @explained()
 def embed(
-    images: Images, backbone: str | Path | None = None, image_size: int | None = None, *, skip_bad: bool = False
+    images: Images,
+    backbone: str | Path | None = None,
+    image_size: int | None = None,
+    *,
+    skip_bad: bool = False,
+    whole_frame: bool | None = None,
 ) -> Embedding:
     """The `paths` of the images, relative to their folder, and their `features`, which are `discover`'s own.
 
-    `images` is a file, a folder, shards, a PIL image, or a list of files and PIL images. `backbone` and `image_size`
-    are `model.backbone` and `model.image_size`, and default to `discover`'s. The two share one cache.
+    `images` is a file, a folder, shards, a PIL image, or a list of files and PIL images. `backbone`, `image_size` and
+    `whole_frame` are the settings of those names, and default to `discover`'s. The two share one cache.
     """
-    given = {"model.backbone": backbone and str(backbone), "model.image_size": image_size}
+    given = {
+        "model.backbone": backbone and str(backbone),
+        "model.image_size": image_size,
+        "augment.whole_frame": whole_frame,
+    }
     given = {key: value for key, value in given.items() if value is not None}
     config = recipes.load("discover", {} if backbone else default_backbone(), given)
     size = config.model.image_size

@@ -12,7 +12,8 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from torch import Tensor
 
 from ..data.ids import UNLABELLED, Ids
-from ..methods.survey.categories import survey
+from ..methods.survey.categories import answer, survey
+from ..methods.survey.confidence import Verdict
 from ..methods.survey.sampling import MOST_UNLABELLED, sample
 from ..methods.survey.sphere import Rows, Sphere
 from .arrays import checked_count, checked_labels, checked_rows, checked_seed, refusing, require_variety
@@ -26,8 +27,10 @@ class CategoryDiscovery(BaseEstimator):  # type: ignore[misc]
     `classes` is the number of categories, known and new, or "auto" to estimate it. `fit` sets:
 
     - `labels_`: each row's category. Known classes keep their numbers, and new ones follow the largest.
-    - `confidence_`: the probability of that category, which is 1 for a labelled row.
+    - `confidence_`: the chance that the row belongs with most of that category, which is 1 for a labelled row.
+    - `unfamiliar_`: whether the row fits no category, so that its label is only the best guess.
     - `n_categories_`: the number of categories, known and new.
+    - `n_categories_range_`: the least and the most that there are likely to be.
     - `classes_`: their numbers, in the order of the columns of `predict_proba`.
     """
 
@@ -46,27 +49,30 @@ class CategoryDiscovery(BaseEstimator):  # type: ignore[misc]
         seed = checked_seed(self.random_state)
         with refusing("Rename the columns of X."):
             validate_data(self, X, skip_check_array=True)
-        if len(known) == 1 and not told:
-            warnings.warn(
-                "One labelled class cannot show how far apart classes are, so the count is rough. Label another.",
-                stacklevel=2,
-            )
+        if len(known) < 2 and not told:
+            problem = "One labelled class cannot show" if len(known) else "No row is labelled, so nothing shows"
+            remedy = "Label a few rows of each of two or more classes."
+            warnings.warn(f"{problem} how far apart classes are, so the count is rough. {remedy}", stacklevel=2)
 
         labels = np.where(given == UNLABELLED, UNLABELLED, known.searchsorted(given))
         ids = sample(labelled, unlabelled, labels, np.array([zlib.crc32(row.astype(float).tobytes()) for row in rows]))
         self._sphere, names = Sphere(rows[ids], labels[ids], seed), tuple(map(str, known))
-        self._survey = survey(self._sphere(rows[ids]), torch.from_numpy(labels[ids]), names, None, told, seed)
+        found = survey(self._sphere(rows[ids]), torch.from_numpy(labels[ids]), names, None, told, seed)
+        self._head, self._memory = found.head, found.memory
 
         # The new categories go from the largest down. One that wins no row stays only to make up a given count.
-        logits = self._logits(rows)
+        logits, unfamiliar = self._verdict(rows)
         sizes = logits.argmax(dim=1)[unlabelled].bincount(minlength=logits.shape[1])[len(known) :]
         new = sizes.argsort(descending=True, stable=True)[: None if told else int(sizes.count_nonzero())]
         self._columns = [*range(len(known)), *(len(known) + new).tolist()]
         self.n_categories_ = len(self._columns)
-        self.classes_: Ids = np.append(known, known[-1] + 1 + np.arange(len(new)))
+        self.classes_: Ids = np.append(known, known.max(initial=-1) + 1 + np.arange(len(new)))
         probabilities = self._probabilities(logits)
         self.labels_: Ids = np.where(given == UNLABELLED, self.classes_[probabilities.argmax(axis=1)], given)
         self.confidence_ = np.where(given == UNLABELLED, probabilities.max(axis=1), 1.0)
+        self.unfamiliar_: NDArray[np.bool_] = unfamiliar.numpy() & (given == UNLABELLED)
+        low, high = found.estimate["range"]
+        self.n_categories_range_ = (low, high) if told else (min(low, self.n_categories_), high)
         return self
 
     def fit_predict(self, X: Any, y: Any = None) -> Ids:
@@ -75,20 +81,27 @@ class CategoryDiscovery(BaseEstimator):  # type: ignore[misc]
 
     def predict_proba(self, X: Any) -> NDArray[np.float64]:
         """(rows, categories). `classes_` names the columns."""
-        check_is_fitted(self, "labels_")
-        rows = checked_rows(X)
-        with refusing("Give X the same columns as in fit, in the same order."):
-            validate_data(self, X, reset=False, skip_check_array=True)
-        return self._probabilities(self._logits(rows))
+        return self._probabilities(self._verdict(self._checked(X)).logits)
 
     def predict(self, X: Any) -> Ids:
         """Each row's likeliest category among those that `fit` found."""
         choices: Ids = self.predict_proba(X).argmax(axis=1)
         return self.classes_[choices]
 
-    def _logits(self, rows: Rows) -> Tensor:
+    def unfamiliar(self, X: Any) -> NDArray[np.bool_]:
+        """For each row, whether it fits none of the categories."""
+        return self._verdict(self._checked(X)).unfamiliar.numpy()
+
+    def _checked(self, X: Any) -> Rows:
+        check_is_fitted(self, "labels_")
+        rows = checked_rows(X)
+        with refusing("Give X the same columns as in fit, in the same order."):
+            validate_data(self, X, reset=False, skip_check_array=True)
+        return rows
+
+    def _verdict(self, rows: Rows) -> Verdict:
         chunks = (self._sphere(rows[start : start + _CHUNK]) for start in range(0, len(rows), _CHUNK))
-        return torch.cat([self._survey.logits(chunk) for chunk in chunks])
+        return answer(self._head, self._memory, chunks)
 
     def _probabilities(self, logits: Tensor) -> NDArray[np.float64]:
         return logits[:, self._columns].double().softmax(dim=1).numpy()

@@ -1,5 +1,6 @@
 """What a round keeps of its survey, as `survey.npz`, and the names that its new categories take."""
 
+import json
 from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -8,16 +9,18 @@ from zipfile import BadZipFile
 import numpy as np
 import torch
 
+from ..data.faults import Faults
 from ..data.ids import Ids
-from ..data.split import Pools
 from ..errors import TaxoscopeError
 from ..inference.naming import inherited_names, novel_names
 from ..methods.method import Guide
 from ..methods.survey.categories import Survey
 from ..methods.survey.head import Head
+from ..methods.survey.memory import Memory
 from ..storage import replacing
+from ..trainer.job import Job
 
-_HEAD = "head."
+_HEAD, _MEMORY, _FAULTS = "head.", "memory.", "faults."
 
 
 class Findings(NamedTuple):
@@ -28,9 +31,14 @@ class Findings(NamedTuple):
     parents: np.ndarray  # their parents' names, in a given tree
     doubts: np.ndarray  # rows of a labelled image's id, the likelier category, and its probability
     head: Head
+    # Release 1 stored none of the rest.
+    memory: Memory | None
+    labelled: np.ndarray  # which of `ids` are
+    faults: Faults | None  # of all of the round's images
+    limits: dict[str, float] | None  # of quality
 
     def guide(self) -> Guide:
-        return Guide(self.ids, torch.from_numpy(self.targets), self.head)
+        return Guide(self.ids, torch.from_numpy(self.targets), self.head, self.memory)
 
     def new_categories(self) -> Ids:
         """By image: its place among the new categories, or less than 0."""
@@ -38,8 +46,9 @@ class Findings(NamedTuple):
         return places
 
     def save(self, path: Path) -> None:
-        arrays = self._asdict()
-        arrays |= {_HEAD + name: tensor.numpy() for name, tensor in arrays.pop("head")._asdict().items()}
+        arrays = self._asdict() | {"limits": json.dumps(self.limits)}
+        for prefix in (_HEAD, _MEMORY, _FAULTS):
+            arrays |= {prefix + name: np.asarray(part) for name, part in arrays.pop(prefix[:-1])._asdict().items()}
         with replacing(path) as scratch, scratch.open("wb") as file:
             np.savez(file, allow_pickle=False, **arrays)
 
@@ -48,7 +57,12 @@ class Findings(NamedTuple):
         try:
             with np.load(path, allow_pickle=False) as stored:
                 head = Head(*(torch.from_numpy(stored[_HEAD + name]) for name in Head._fields))
-                return cls(**{name: stored[name] for name in cls._fields[:-1]}, head=head)
+                arrays = [stored[name] for name in cls._fields[: cls._fields.index("head")]]
+                if "limits" not in stored:
+                    return cls._make([*arrays, head, None, np.zeros(len(arrays[0]), bool), None, None])
+                memory = Memory(*(torch.from_numpy(stored[_MEMORY + name]) for name in Memory._fields))
+                faults = Faults(*(stored[_FAULTS + name] for name in Faults._fields))
+                return cls._make([*arrays, head, memory, stored["labelled"], faults, json.loads(str(stored["limits"]))])
         except (BadZipFile, ValueError, EOFError, KeyError, TypeError, NotImplementedError, OSError):
             raise TaxoscopeError(f"{path} is damaged. Restore it, or remove it and run the command again.") from None
 
@@ -67,9 +81,11 @@ def _names(
 
 
 def name_findings(
-    survey: Survey, ids: Ids, digests: np.ndarray, pools: Pools, taken: Collection[str], earlier: Sequence[Findings]
+    survey: Survey, job: Job, ids: Ids, faults: Faults, limits: dict[str, float], earlier: Sequence[Findings]
 ) -> Findings:
-    """`taken` are names that no new category may have. `earlier` rounds' categories keep theirs."""
+    """`earlier` rounds' categories keep their names."""
+    pools, digests = job.split.pools, job.shards.index["digest"][ids]
+    taken = {*job.split.classes, *(job.split.tree.names if job.split.tree else ())}
     known, (rows, suggestions, certainties) = len(pools.known), survey.doubts
     new = survey.targets.argmax(dim=1).numpy() - known
     return Findings(
@@ -80,4 +96,8 @@ def name_findings(
         np.array([pools.tree.names[node] for node in survey.parents] if pools.tree else [], str),
         np.stack([ids[rows.numpy()], suggestions.numpy(), certainties.double().numpy()], axis=1),
         survey.head,
+        survey.memory,
+        pools.labels[ids] >= 0,
+        faults,
+        limits,
     )

@@ -30,7 +30,9 @@ def with_findings(job: Job) -> Job:
         return job
     findings = Findings.load(job.run.survey_file)
     parents = findings.parents.tolist() if job.split.tree else None
-    return job._replace(guide=findings.guide(), novel_names=findings.names.tolist(), parents=parents)
+    job = job._replace(guide=findings.guide(), novel_names=findings.names.tolist(), parents=parents)
+    same_images = findings.faults and len(findings.faults.quality) == len(job.assigned)  # not so under `eval --data`
+    return job._replace(faults=findings.faults if same_images else None, quality_limits=findings.limits)
 
 
 def doubts_of(job: Job) -> list[Doubt]:
@@ -44,11 +46,11 @@ def doubts_of(job: Job) -> list[Doubt]:
 def write_discoveries(model: Model, description: Description, results: Mapping[str, Any]) -> None:
     """All ranks assign the photos, and the first writes."""
     job, run, answerer, names = model.job, model.job.run, Answerer(description), description.categories
-    assigned = assign_images(model.classifier, answerer, model.loader, job.assigned, model.group.ranks)
+    assigned = assign_images(model.classifier, answerer, model.loader, job.assigned, model.group.ranks, job.faults)
     if not model.group.first:
         return
     doubts = {doubt.image: doubt for doubt in doubts_of(job)}
-    rows = answerer.assignments(job.shards.paths(), assigned.answers)
+    rows = answerer.assignments(list(job.shards.paths()), assigned.answers, job.faults)
     write_assignments(run.issued_file, sorted(rows, key=lambda row: row["path"]))
     publish_copy(run, run.issued_file, run.assignments_file)
     paths = {image: path for image, path in enumerate(job.shards.paths()) if image in doubts}

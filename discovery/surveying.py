@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from ..console import say, warn
+from ..data.faults import inspect_shards
 from ..data.ids import Ids
 from ..data.loading.augment.views import Views
 from ..data.loading.loader import Loader
@@ -18,12 +19,12 @@ from ..methods.backbones.building import build_backbone, is_pretrained
 from ..methods.discover.network import discovery_backbone
 from ..methods.settings import DiscoverSettings, ModelSettings
 from ..methods.survey.categories import survey
-from ..methods.survey.counting import count_categories
 from ..methods.survey.sampling import sample
 from ..storage import refresh
 from ..trainer.inputs import fill_together, make_loader
 from ..trainer.job import Job
 from ..trainer.ranks.group import Group
+from .continuity import categories_before
 from .features import feature_cache, read_features
 from .findings import Findings, name_findings
 from .reporting import with_findings
@@ -62,6 +63,50 @@ def _feature_loader(job: Job, group: Group, ids: Ids, told_to_stop: Callable[[],
     return loader
 
 
+def _warn_of_scale(known: int, told: int | None) -> None:
+    if not known:
+        warn(
+            f"no photo is labelled, so nothing {f'but classes={told} ' if told else ''}set the scale of the "
+            "groups: they may be broader or finer than you want. Label a few photos of two or more categories."
+        )
+    elif known == 1 and not told:
+        warn("one labelled class cannot show how far apart classes are, so the count is rough. Label another.")
+
+
+def _features(job: Job, loader: Loader, ids: Ids) -> tuple[torch.Tensor, torch.Tensor]:
+    say(f"Surveying {len(ids):,} images.")
+    return read_features(loader, ids), torch.from_numpy(job.split.pools.labels[ids])
+
+
+def _count(job: Job, loader: Loader, ids: Ids) -> dict[str, Any]:
+    known = job.split.pools.known
+    return survey(*_features(job, loader, ids), known, None, None, job.config.seed).estimate
+
+
+def _discover(job: Job, loader: Loader, ids: Ids, told: int | None) -> dict[str, Any]:
+    """Store the round's findings. Junk and copies make no category, unless the images are too few without them."""
+    pools, run = job.split.pools, job.run
+    faults, limits = inspect_shards(job.shards, pools.labelled, pools.unlabelled)
+    if (junk := int((faults.quality != "").sum())) + (copies := int((faults.copy_of >= 0).sum())):
+        say(f"Junk frames: {junk:,}. Copies: {copies:,}. The columns quality and duplicate_of mark them.")
+    sound = ids[faults.sound[ids] | (pools.labels[ids] >= 0)]
+    if len(sound) and len(pools.known) + (pools.labels[sound] < 0).sum() >= (told or 0):
+        ids = sound
+    pasts = [past for past in run.earlier() if past.survey_file.exists()]
+    earlier = [Findings.load(past.survey_file) for past in pasts]
+    before = categories_before(job, ids, pasts[-1], earlier[-1]) if pasts else None
+    if before is not None:
+        say("Only labels have changed, so photos keep their categories unless a correction speaks against that.")
+    found = survey(*_features(job, loader, ids), pools.known, pools.tree, told, job.config.seed, before)
+    name_findings(found, job, ids, faults, limits, earlier).save(run.survey_file)
+    if found.strays:
+        warn(
+            f"the photos labelled {some([pools.known[label] for label in found.strays])} stand for no "
+            "unnamed category, so none takes that name. Check those labels, or give more photos that label."
+        )
+    return found.estimate
+
+
 def surveyed(job: Job, group: Group, told_to_stop: Callable[[], bool], embedded: Loader | None = None) -> Job:
     """`job` with its number of classes, its estimate and, for `discover`, its findings. A resume finds them stored.
 
@@ -75,34 +120,13 @@ def surveyed(job: Job, group: Group, told_to_stop: Callable[[], bool], embedded:
         return run.record()["estimate"] if run.started and (run.survey_file.exists() or not discovering) else None
 
     if (estimate := group.control.on_first(stored)) is None:
-        digests = job.shards.index["digest"]
-        ids = sample(pools.labelled, pools.unlabelled, pools.labels, digests)
+        ids = sample(pools.labelled, pools.unlabelled, pools.labels, job.shards.index["digest"])
         loader = replace(embedded, rank=0, ranks=1) if embedded else _feature_loader(job, group, ids, told_to_stop)
 
         def conduct() -> dict[str, Any]:
             began = time.monotonic()
-            features, labels = read_features(loader, ids), torch.from_numpy(pools.labels[ids])
-            say(f"Surveying {len(ids):,} images.")
-            if not pools.known:
-                warn(
-                    f"no photo is labelled, so nothing {f'but classes={told} ' if told else ''}set the scale of the "
-                    "groups: they may be broader or finer than you want. Label a few photos of two or more categories."
-                )
-            if len(pools.known) == 1 and not told:
-                warn("one labelled class cannot show how far apart classes are, so the count is rough. Label another.")
-            if discovering:
-                earlier = [Findings.load(past.survey_file) for past in run.earlier() if past.survey_file.exists()]
-                taken = {*job.split.classes, *(job.split.tree.names if job.split.tree else ())}
-                found = survey(features, labels, pools.known, pools.tree, told, config.seed)
-                name_findings(found, ids, digests[ids], pools, taken, earlier).save(run.survey_file)
-                counted = found.estimate
-                if found.strays:
-                    warn(
-                        f"the photos labelled {some([pools.known[label] for label in found.strays])} stand for no "
-                        "unnamed category, so none takes that name. Check those labels, or give more photos that label."
-                    )
-            else:
-                counted = count_categories(features, labels, len(pools.known), told, config.seed).estimate
+            _warn_of_scale(len(pools.known), told)
+            counted = _discover(job, loader, ids, told) if discovering else _count(job, loader, ids)
             low, high = counted["range"]
             say(
                 f"Estimated {counted['classes']} categories ({low} to {high}), of which {len(pools.known)} "

@@ -35,7 +35,7 @@ def untrained(job: Job, group: Group, told_to_stop: Callable[[], bool]) -> Itera
     assert job.guide
     torch.default_generator.manual_seed(config.seed)  # for the layer that only training would use
     network = DiscoverNetwork(backbone, config.method, Categories(job.config.class_count, pools.known, pools.tree))
-    network.start_from(job.guide.head)
+    network.start_from(job.guide)
     model = Model(job, group, network.to(group.device), loader)
     group.control.on_first(lambda: record_launch(model, "torch", 0))
     if any(group.control.exchange(told_to_stop())):

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..data.faults import Faults
 from ..data.ids import Ids
 from ..data.loading.loader import Loader
 from ..data.loading.pixels import upload
@@ -30,11 +31,14 @@ class Assigned(NamedTuple):
     mapped: Ids  # places in `ids`
     features: np.ndarray  # of those
     space: str | None  # names the frozen features that they are made from, if they are
+    faults: Faults | None
 
 
 @torch.no_grad()
-def assign_images(classifier: Classifier, answerer: Answerer, loader: Loader, ids: Ids, ranks: Ranks) -> Assigned:
-    """A given label is never overruled: it is the answer, with a confidence of 1."""
+def assign_images(
+    classifier: Classifier, answerer: Answerer, loader: Loader, ids: Ids, ranks: Ranks, faults: Faults | None
+) -> Assigned:
+    """A given label is never overruled: it is the answer, with a confidence of 1. `faults` follow `ids`."""
     device, given = loader.device, loader.pools.labels
     blank = classifier(loader.blank())
     _, subgroups = level_names(answerer.categories, classifier.affinities())
@@ -44,21 +48,25 @@ def assign_images(classifier: Classifier, answerer: Answerer, loader: Loader, id
     slots[mapped] = np.arange(len(mapped))
 
     # Each rank fills in its own images, so the sum over ranks is everyone's.
-    table, width = torch.zeros(len(ids), 5, device=device), blank["features"].shape[1]
+    table, width = torch.zeros(len(ids), 6, device=device), blank["features"].shape[1]
     centroids, features = (torch.zeros(rows, width, device=device) for rows in (len(answerer.nodes), len(mapped) + 1))
     for chunk, views in loader.scan(ids, ("centre",), "assigning", 1024 if loader.cached else None):
         scores, places, labels = classifier(views[0]), ids.searchsorted(chunk), upload(given[chunk], device)
-        category, confidence, node = answerer(scores)
+        category, confidence, node, unfamiliar = answerer(scores)
         category, confidence = torch.where(labels < 0, category, labels), torch.where(labels < 0, confidence, 1)
         node = torch.where(labels < 0, node, upload(answerer.nodes, device)[category])
         own: Tensor = owners.to(device) == category[:, None]
         subgroup = torch.where(own.any(dim=1), torch.where(own, scores.get("fine", 0.0), -2).argmax(dim=1), -1)
         strength = scores["target"].gather(1, category[:, None])[:, 0]
-        table[upload(places, device)] = torch.stack([category, confidence, node, strength, subgroup], dim=1)
+        table[upload(places, device)] = torch.stack(
+            [category, confidence, node, strength, subgroup, unfamiliar & (labels < 0)], dim=1
+        )
         centroids.index_add_(0, category, scores["features"])
         features[upload(slots[places], device)] = scores["features"]
     columns, summed, kept = (ranks.sum(part).cpu().numpy() for part in (table.T, centroids, features[:-1]))
-    answers = Answers(columns[0].astype(np.int32), columns[1], columns[2].astype(np.int32))
+    answers = Answers(columns[0].astype(np.int32), columns[1], columns[2].astype(np.int32), columns[5] > 0)
+    if faults:
+        answers = answers.shared_by_copies(np.where(given[ids] < 0, faults.copy_of, -1))
     space = loader.cached.name if loader.cached and loader.blank().dim() == 2 else None
     groups = columns[4].astype(int), subgroups
-    return Assigned(ids, answers, given[ids] >= 0, columns[3], *groups, summed, mapped, kept, space)
+    return Assigned(ids, answers, given[ids] >= 0, columns[3], *groups, summed, mapped, kept, space, faults)

@@ -19,7 +19,7 @@ from ..data.sources.tables import read_lines, read_table, write_table
 from ..errors import TaxoscopeError
 from ..storage import cache_folder, checksum, keep_aside, replacing, require_replaceable
 
-COLUMNS = ("path", "category", "novel", "confidence", "parent", "node")
+COLUMNS = ("path", "category", "novel", "confidence", "parent", "node")  # that every release writes first
 SKIPPED = ("path", "reason")
 _OF_A_RUN = {f"{name}.csv" for name in ("assignments", ".issued", "doubtful_labels", "edits", ".labels", "skipped")}
 

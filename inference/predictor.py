@@ -4,6 +4,7 @@ import io
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -12,10 +13,13 @@ from PIL import Image
 from torch import Tensor
 
 from ..console import progress, say
+from ..data.faults import find_faults
 from ..data.ids import Ids
+from ..data.inspection import RECORD, inspect_image
 from ..data.loading.augment.views import View, Views
 from ..data.loading.pixels import Squares, as_floats, upload
 from ..data.loading.prefetch import ahead
+from ..data.quality import limits_for
 from ..data.randomness import SampleRng
 from ..data.shards.opening import open_source, report_unreadable, scratch_source
 from ..data.sources.content import content_hash, content_key
@@ -77,13 +81,19 @@ class Predictor:
         return torch.cat([centre, self._views.draw(squares, views[1:], rngs)])
 
     @torch.no_grad()
-    def _answer(self, source: Source, adapt: bool, skip_bad: bool) -> tuple[Answers, np.ndarray, dict[str, str]]:
-        """Images pass through a few at a time. Adaptation takes them shuffled, since folders sort them."""
+    def _answer(
+        self, source: Source, adapt: bool, skip_bad: bool
+    ) -> tuple[Iterator[Assignment], np.ndarray, dict[str, str]]:
+        """Images pass through a few at a time. Adaptation takes them shuffled, since folders sort them.
+
+        Returns the rows, the hashes of their contents, and what is wrong with the images that cannot be read.
+        """
         views = self._classifier.views_to_adapt() if adapt else ("centre",)
         order, size = np.arange(len(source)), 256 if self._device.type == "cuda" else 16
         if adapt:
             order, size = SampleRng.at(order, "stream").uniform("order").argsort(), self._description.batch_size
         answers, contents, bad = Answers.empty(len(source)), np.zeros(len(source), np.uint64), {}
+        records = np.zeros(len(source), RECORD)
 
         def read(image: int, item: Item) -> bytes | None:
             def hashed() -> bytes:
@@ -91,10 +101,12 @@ class Predictor:
                 return raw
 
             try:
-                return standardise(hashed, stored_side(self._views.size))[0]
+                stored = standardise(hashed, stored_side(self._views.size))[0]
             except Unreadable as error:
                 bad[item.path] = str(error)
                 return None
+            records[image] = inspect_image(stored)
+            return stored
 
         cache = self._cache.opened() if self._cache else nullcontext()
         with ThreadPoolExecutor(cores()) as pool, progress("Predicting", len(source)) as show, cache as features:
@@ -111,7 +123,18 @@ class Predictor:
                     for column, values in zip(answers, self._answerer(scores), strict=True):
                         column[images] = values.cpu().numpy()
                 show(start, "")
-        return answers, contents, bad
+        kept = answers.category >= 0
+        return (
+            self._rows(list(compress(source.paths(), kept)), Answers(*(part[kept] for part in answers)), records[kept]),
+            contents[kept],
+            bad,
+        )
+
+    def _rows(self, paths: list[str], answers: Answers, records: np.ndarray) -> Iterator[Assignment]:
+        """A model that has stored no limits of quality judges these images against each other."""
+        limits = self._description.quality_limits or limits_for(records["measures"])
+        faults = find_faults(records, paths, limits, np.zeros(len(paths)))
+        yield from self._answerer.assignments(paths, answers.shared_by_copies(faults.copy_of), faults)
 
     @explained()
     def predict(self, images: Images, *, adapt: bool = False, skip_bad: bool = False) -> list[Assignment]:
@@ -122,9 +145,9 @@ class Predictor:
         with open_images(images) as source:
             if not source:
                 return []
-            answers, _, bad = self._answer(source, adapt, skip_bad)
+            rows, _, bad = self._answer(source, adapt, skip_bad)
             report_unreadable(bad, len(source), skip_bad)
-            return list(self._answerer.assignments(source.paths(), answers))
+            return list(rows)
 
     @explained()
     def write(self, images: Images, out: str | Path, *, adapt: bool = False, skip_bad: bool = False) -> Path:
@@ -132,10 +155,9 @@ class Predictor:
         require_free(out := Path(out), skip_bad)
         with open_images(images) as source:
             out.parent.mkdir(parents=True, exist_ok=True)
-            answers, contents, bad = self._answer(source, adapt, skip_bad)
+            rows, contents, bad = self._answer(source, adapt, skip_bad)
             report_unreadable(bad, len(source), skip_bad, None if is_stream(out) else skipped_file(out))
-            rows = self._answerer.assignments(source.paths(), answers)
-            keys = (content_key(int(hashed)) for hashed in contents[answers.category >= 0])
+            keys = (content_key(int(hashed)) for hashed in contents)
             write_predictions(out, self._model_file, lambda path: write_assignments(path, rows), keys, bad)
         say(f"Wrote {len(source) - len(bad):,} assignments to {out}.{source.note()}")
         return out

@@ -17,6 +17,7 @@ from ..kernels.operators import Operators
 from .backbones.building import Backbone
 from .settings import MethodSettings
 from .survey.head import Head
+from .survey.memory import Memory
 
 TEMPERATURE = 0.1  # turns a classifier's scores into probabilities
 LEVELS = ("target", "coarse", "fine")
@@ -30,6 +31,7 @@ class Guide(NamedTuple):
     ids: Ids
     targets: Tensor  # their probabilities of each category
     head: Head  # for the classifier to start from
+    memory: Memory | None = None  # release 1 kept none
 
 
 class Categories(NamedTuple):
@@ -74,7 +76,8 @@ class Classifier(nn.Module, ABC):
     def forward(self, images: Tensor) -> dict[str, Tensor]:
         """Scores at each of its `LEVELS`, by name, and unit `features`. `target` is the level of the categories.
 
-        A classifier with a tree head adds `nodes`: the probability of each node of its tree.
+        A classifier with a tree head adds `nodes`: the probability of each node of its tree. One that can tell adds
+        `unfamiliar`: whether each image fits no category.
         """
 
     def views_to_adapt(self) -> tuple[View, ...]:

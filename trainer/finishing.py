@@ -58,6 +58,7 @@ def describe(model: Model) -> Description:
         batch_size=config.train.batch_size,
         bfloat16=backbone.mixed_precision,
         tree=pools.tree.edges if pools.tree else None,
+        quality_limits=model.job.quality_limits,
     )
 
 

@@ -17,6 +17,7 @@ from .config import Config, may_change
 from .run import Run
 
 if TYPE_CHECKING:
+    from ..data.faults import Faults
     from ..methods.method import Guide
 
 _NO_IMAGES = np.empty(0, np.int64)
@@ -34,6 +35,8 @@ class Job(NamedTuple):
     guide: "Guide | None" = None
     novel_names: list[str] | None = None  # by default they are numbered
     parents: list[str] | None = None  # of the novel categories in a given tree; by default their images place them
+    faults: "Faults | None" = None
+    quality_limits: dict[str, float] | None = None
     assigned: Ids = _NO_IMAGES  # that are to be given a category after training
 
     def changes(self) -> list[str]:

@@ -42,5 +42,5 @@ def report(job: Job, doubts: Sequence[Doubt], trust_code: bool) -> None:
     classifier, description = load_categoriser(job.run.model_file, trust_code)
     ids = job.assigned if len(job.assigned) else _sample(job)
     loader = stored_loader(job, classifier, description, [(ids, 1)])
-    assigned = assign_images(classifier, Answerer(description), loader, ids, Ranks())
+    assigned = assign_images(classifier, Answerer(description), loader, ids, Ranks(), job.faults)
     write_report(job, description, assigned, job.run.results(), doubts)

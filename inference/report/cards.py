@@ -59,9 +59,10 @@ def unit(rows: np.ndarray) -> np.ndarray:
 def make_cards(subject: Subject, tree: Taxonomy) -> list[Card]:
     """New categories first, and each kind by size. Past `MOST_CARDS`, the smallest are left out."""
     assigned, names, known = subject.assigned, subject.description.categories, len(subject.description.known)
-    category, confidence, _ = assigned.answers
+    category, confidence = assigned.answers[:2]
     sizes, centroids = np.bincount(category, minlength=len(names)), unit(assigned.centroids)
     shown = sorted((-sizes).argsort(kind="stable")[:MOST_CARDS].tolist(), key=lambda number: number < known)
+    sound = assigned.faults.sound if assigned.faults else True  # junk and copies are on no card
     room = min(1, MOST_PHOTOS / (len(shown) * (TYPICAL + DOUBTFUL)))
 
     def photos(places: np.ndarray) -> list[Photo]:
@@ -69,7 +70,7 @@ def make_cards(subject: Subject, tree: Taxonomy) -> list[Card]:
 
     cards = []
     for number in shown:
-        members = np.flatnonzero(category == number)
+        members = np.flatnonzero((category == number) & (sound | assigned.labelled))
         free = members[~assigned.labelled[members]]
         worst_first = free[np.lexsort((assigned.strength[free], confidence[free].clip(max=SURE)))]
         doubtful = worst_first[: min(round(DOUBTFUL * room), len(members) // 2)]

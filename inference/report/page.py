@@ -40,6 +40,8 @@ def write_page(path: Path, subject: Subject) -> None:
         labelled=int(assigned.labelled.sum()),
         in_new=int((assigned.answers.category >= known).sum()),
         sure=float((assigned.answers.confidence[free] >= SURE).mean()) if free.any() else None,
+        junk=int((faults.quality != "").sum()) if (faults := assigned.faults) else 0,
+        copies=int((faults.copy_of >= 0).sum()) if faults else 0,
         cards=cards,
         root=make_branches(subject, tree, cards),
         doubts=doubts,

@@ -33,7 +33,7 @@ class Discover(Method):
         seen = [np.intersect1d(ids, context.guide.ids) for ids in (self.pools.labelled, self.pools.unlabelled)]
         self.pools = pools = replace(self.pools, labelled=seen[0], unlabelled=seen[1])
         self.term_names, self.final = ["label", "survey"], DiscoverNetwork(backbone, settings, context.categories)
-        self.final.start_from(context.guide.head)
+        self.final.start_from(context.guide)
         rows = np.zeros(len(pools.labels), np.int64)
         rows[context.guide.ids] = np.arange(len(context.guide.ids))
         self.register_buffer("rows", upload(rows, torch.device("cpu")), persistent=False)

@@ -1,4 +1,6 @@
-"""A pretrained backbone, the survey's metric, and a small head that learns."""
+"""A pretrained backbone, the survey's metric and memory, and a small head that can learn."""
+
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -7,9 +9,11 @@ from torch import Tensor, nn
 from ...errors import TaxoscopeError
 from ..backbones.building import Backbone, build_backbone, is_pretrained
 from ..backbones.last_block import LastBlock, require_plain_vit
-from ..method import TEMPERATURE, Categories, Classifier, Weights
+from ..method import TEMPERATURE, Categories, Classifier, Guide, Weights
 from ..settings import DiscoverSettings, ModelSettings
-from ..survey.head import Head, flattened, group_count, metric_width
+from ..survey.confidence import judge
+from ..survey.head import flattened, group_count, metric_width
+from ..survey.memory import Memory
 
 HIDDEN = 512
 LEAST_AFFINITY = 0.4  # to a group. Below it lies the group of leftovers, which have nothing in common.
@@ -26,6 +30,13 @@ def discovery_backbone(model: ModelSettings, finetune: bool) -> Backbone:
     if finetune:
         require_plain_vit(backbone)
     return backbone
+
+
+class _Buffers(nn.Module):
+    def __init__(self, tensors: dict[str, Tensor]) -> None:
+        super().__init__()
+        for name, tensor in tensors.items():
+            self.register_buffer(name, tensor.clone())
 
 
 class DiscoverNetwork(Classifier):
@@ -58,12 +69,21 @@ class DiscoverNetwork(Classifier):
         self.prototypes = nn.Parameter(torch.zeros(classes, width))
         self.mlp = nn.Sequential(nn.Linear(width, HIDDEN), nn.GELU(), last := nn.Linear(HIDDEN, width, bias=False))
         nn.init.zeros_(last.weight)  # so that training starts from the survey's own answers
+        self.memory: _Buffers | None = None  # a model of release 1 has none
         self.eval()
 
     @torch.no_grad()
-    def start_from(self, head: Head) -> None:
-        for name, tensor in head._asdict().items():
+    def start_from(self, guide: Guide) -> None:
+        for name, tensor in guide.head._asdict().items():
             getattr(self, name).copy_(tensor)
+        self.memory = guide.memory and _Buffers(guide.memory._asdict())
+
+    def _load_from_state_dict(self, state_dict: dict[str, Tensor], prefix: str, *others: Any) -> None:
+        """Only the stored memory knows its own size."""
+        stored = {name: state_dict.get(f"{prefix}memory.{name}") for name in Memory._fields}
+        if self.memory is None and (present := {name: part for name, part in stored.items() if part is not None}):
+            self.memory = _Buffers(present)
+        super()._load_from_state_dict(state_dict, prefix, *others)
 
     def train(self, mode: bool = True) -> "DiscoverNetwork":
         return super().train(False)
@@ -85,10 +105,15 @@ class DiscoverNetwork(Classifier):
         return self.sharpness * features @ F.normalize(self.prototypes).T
 
     def _scores(self, centred: Tensor, logits: Tensor) -> dict[str, Tensor]:
-        cosines = self.whitened(centred) @ F.normalize(self.prototypes).T
-        logits, features = flattened(logits, cosines, self.reach), F.normalize(centred)
+        rows, features, scores = self.whitened(centred), F.normalize(centred), {}
+        cosines = rows @ F.normalize(self.prototypes).T
+        if self.memory:
+            memory = Memory(*(getattr(self.memory, name) for name in Memory._fields))
+            logits, scores["unfamiliar"] = judge(memory, rows, logits, cosines)
+        else:
+            logits = flattened(logits, cosines, self.reach)
         _, coarse, fine = (features @ self.centroids.T).split(self._sizes, dim=1)
-        scores = {"target": logits * TEMPERATURE, "coarse": coarse, "fine": fine, "features": features}
+        scores |= {"target": logits * TEMPERATURE, "coarse": coarse, "fine": fine, "features": features}
         return scores | ({"nodes": logits.softmax(dim=1) @ self.ancestry} if self.ancestry.shape[1] else {})
 
     def forward(self, images: Tensor) -> dict[str, Tensor]:

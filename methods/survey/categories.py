@@ -1,6 +1,6 @@
 """The whole survey: from features to each image's category, the labels to doubt, and the categories' places."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -44,10 +44,10 @@ class Survey(NamedTuple):
     strays: Sequence[int]  # known classes whose labelled images are typical of no category
 
 
-def answer(head: Head, memory: Memory, features: Tensor) -> Verdict:
+def answer(head: Head, memory: Memory, batches: Iterable[Tensor]) -> Verdict:
     """For any features, as `discover`'s network does."""
     verdicts = []
-    for chunk in features.split(_CELLS // len(memory.rows) + 1):
+    for chunk in (part for features in batches for part in features.split(_CELLS // len(memory.rows) + 1)):
         rows = F.normalize((chunk - head.centre) @ head.projection)
         cosines = rows @ head.prototypes.T
         verdicts.append(judge(memory, rows, head.sharpness * cosines + head.log_prior, cosines))
@@ -72,7 +72,7 @@ def _remember(found: Grouping, labels: Tensor, known: int, prototypes: Tensor) -
     return Memory(
         rows.half(),
         choices,
-        torch.zeros(len(rows), dtype=torch.bool),
+        (labels >= 0) | found.steadied,
         torch.stack([together / shared.amax(dim=1)[choices], together / shared.sum(dim=0)[found.pieces]], dim=1).half(),
         torch.tensor(1 / NEIGHBOUR_TEMPERATURE / temperature(rows, labels)),
         torch.tensor(max(HALF_ROUNDING, burst_radius(rows, labels, neighbours[:, :5]))),
@@ -116,11 +116,16 @@ def survey(
     parents, ancestry = place(tree, known_names, centroids[:classes]) if tree else ([], torch.zeros(classes, 0))
     reach = usual_reach(found.rows @ found.prototypes.T, cosines)
     head = Head(
-        metric.centre, found.projection, found.prototypes, torch.tensor(sharpness), reach, log_prior, centroids, ancestry
+        metric.centre,
+        found.projection,
+        found.prototypes,
+        torch.tensor(sharpness),
+        reach,
+        log_prior,
+        centroids,
+        ancestry,
     )
     memory = _remember(found, labels, known, found.prototypes)
-    if found.steadied:
-        memory = memory._replace(held=~labelled)
-    targets = answer(head, memory, everything).logits.softmax(dim=1)
+    targets = answer(head, memory, [everything]).logits.softmax(dim=1)
     targets[given >= 0] = F.one_hot(given[given >= 0], classes).float()
     return Survey(targets, head, memory, parents, doubts, found.estimate, found.strays)

@@ -89,7 +89,10 @@ def _with_labels(rows: Tensor, plain: Tensor, labels: Tensor, known: int, told: 
     if odds > 0:
         choices = without_refuted(plain, labels, known, _with(rare, choices, common), candidates.rows)
     else:
-        rare, choices = [], torch.where(choices < known, choices, (rows @ F.normalize(mixture.sums[:known]).T).argmax(1))
+        rare, choices = (
+            [],
+            torch.where(choices < known, choices, (rows @ F.normalize(mixture.sums[:known]).T).argmax(1)),
+        )
     estimate = _estimate(choices, known, curve, len(rare), odds)
     if not told or told == estimate["classes"]:
         return _Draft(choices, estimate["classes"], mixture.power, strays, pieces, estimate)

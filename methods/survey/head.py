@@ -18,7 +18,7 @@ class Head(NamedTuple):
 
 
 def flattened(logits: Tensor, cosines: Tensor, reach: Tensor) -> Tensor:
-    """An image far from every prototype keeps its category, with less confidence."""
+    """For a model without a memory: an image far from every prototype keeps its category, with less confidence."""
     distance = 1 - cosines.amax(dim=1, keepdim=True)
     return logits * (reach / torch.maximum(distance, reach)) ** 3
 

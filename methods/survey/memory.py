@@ -14,7 +14,7 @@ UNFAMILIAR = 0.025  # the share of the surveyed images that are stranger than th
 class Memory(NamedTuple):
     rows: Tensor  # (images, metric width), in float16
     categories: Tensor
-    held: Tensor  # whether an image keeps its category, although its features alone would give it another
+    held: Tensor  # whether an image keeps its category, whatever its features say: a label or an earlier round gave it
     support: Tensor  # (images, 2): how far a second, finer grouping agrees with its category
     sharpness: Tensor  # turns cosines with neighbours into their weights
     twin: Tensor  # the cosine distance within which an image is a surveyed one, or of its burst

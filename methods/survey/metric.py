@@ -21,7 +21,7 @@ class Metric:
     def __init__(self, features: Tensor, width: int) -> None:
         self.centre = features.mean(dim=0)
         self.centred, self._width = features - self.centre, width
-        self._total = (self.centred.T @ self.centred).double()
+        self._total = self.centred.T @ self.centred
         neighbours = nearest(F.normalize(self.centred), NEIGHBOURS).T
         differences = (self.centred - self.centred[column] for column in neighbours)
         self._local = sum((part.T @ part for part in differences), torch.zeros(())) / max(1, 2 * len(neighbours))
@@ -31,8 +31,8 @@ class Metric:
         rows, given = self.centred[labels >= 0], labels[labels >= 0]
         sizes = given.bincount(minlength=1)
         offsets = rows - sums_by(given, rows, len(sizes))[given] / sizes[given, None]
-        variances, axes = torch.linalg.eigh((self._local + LABEL_WEIGHT * offsets.T @ offsets).double())
+        variances, axes = torch.linalg.eigh(self._local + LABEL_WEIGHT * offsets.T @ offsets)
         whiten = axes * (variances + SHRINKAGE * variances.mean() + 1e-9).rsqrt()
         kept = torch.linalg.eigh(whiten.T @ self._total @ whiten).eigenvectors[:, -self._width :]
         projection: Tensor = whiten @ kept
-        return projection.div(projection.norm(dim=0).mean()).float()
+        return projection.div(projection.norm(dim=0).mean())

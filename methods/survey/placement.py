@@ -41,7 +41,9 @@ def branches(tree: Taxonomy, known: tuple[str, ...]) -> tuple[Tensor, Tensor]:
     homes = torch.cat([parents[leaves], empty]).unique()  # the nodes that hold classes, or could
     under = above(homes).sum(dim=0)
     lowest = (above(leaves) * depths[leaves, None]).amax(dim=0)
-    return above(leaves), torch.stack([((under + 0.5) / (len(homes) + 1)).logit(), (lowest - depths).clamp_min(1).log()], 1)
+    return above(leaves), torch.stack(
+        [((under + 0.5) / (len(homes) + 1)).logit(), (lowest - depths).clamp_min(1).log()], 1
+    )
 
 
 def terms(cosines: Tensor, members: Tensor, shape: Tensor) -> Tensor:

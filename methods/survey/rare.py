@@ -4,6 +4,7 @@ Labelled images must be no tighter than the others here, so the rows are in a me
 """
 
 import math
+from itertools import takewhile
 from typing import NamedTuple
 
 import numpy as np
@@ -50,10 +51,12 @@ def _strictness(rows: Tensor, known: int, warmth: float) -> float:
     if known < 2:
         return 0.0
     path = Pruning(rows, torch.full((len(rows),), -1), 0, warmth).path()
-    counts, weakest = np.array([(len(odds), odds.min().clamp(-6, 6)) for _, odds in path])[::-1].T
-    if counts[-1] <= known:
+    if not (stages := list(takewhile(lambda stage: len(stage.odds) > known, path))):
         return 0.0
-    return VARIED * max(0.0, np.interp(np.linspace(known + 1, 1.5 * known + 1, 5), counts, weakest).mean() - VARIED_ODDS)
+    counts, weakest = np.array([(len(odds), odds.min().clamp(-6, 6)) for _, odds in reversed(stages)]).T
+    return VARIED * max(
+        0.0, np.interp(np.linspace(known + 1, 1.5 * known + 1, 5), counts, weakest).mean() - VARIED_ODDS
+    )
 
 
 def find_candidates(rows: Tensor, labels: Tensor, known: int, choices: Tensor, seed: int) -> Candidates:
@@ -90,7 +93,9 @@ def carve(choices: Tensor, known: int, candidates: Candidates) -> list[Tensor]:
         needed = CANDIDATE + LARGE * large + EVEN * (UNEVEN - sizes.log().std()).relu()
     spare = F.pad(odds - needed - candidates.strictness, (known, 0))
     spare[shared.argmax(dim=0)[known:]] = 0  # the mixture has these
-    return [candidates.rows[groups == group] for group in spare.argsort(descending=True, stable=True) if spare[group] > 0]
+    return [
+        candidates.rows[groups == group] for group in spare.argsort(descending=True, stable=True) if spare[group] > 0
+    ]
 
 
 def without_refuted(rows: Tensor, labels: Tensor, known: int, choices: Tensor, kept: Tensor) -> Tensor:

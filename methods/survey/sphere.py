@@ -10,12 +10,15 @@ from ...data.ids import Ids
 
 Rows = NDArray[np.floating]
 MOST_COLUMNS = 768  # the metric's time grows with their cube
+FEW_COLUMNS = 32
 
 
 def _length_matters(rows: Rows, labels: Ids) -> bool:
     """Not if the rows are all about as long, or if their lengths vary half as much within a class as over all."""
     lengths = np.linalg.norm(rows, axis=1)
     classes = [lengths[labels == label] for label in np.unique(labels[labels >= 0])]
+    if not classes:  # then only few dimensions speak for it
+        return rows.shape[1] < FEW_COLUMNS and bool(lengths.var() > 1e-6 * lengths.mean() ** 2)
     within = sum(len(own) * own.var() for own in classes) / max(1, sum(len(own) - 1 for own in classes))
     spread = np.square(rows - rows.mean(axis=0)).sum(axis=1).mean()
     return bool(lengths.var() > max(2 * within, 1e-6 * spread))
