@@ -73,8 +73,8 @@ def fit(cases: list[Case]) -> Tensor:
 
 
 if __name__ == "__main__":
-    pools = open_pool(sys.argv[1], 224, "train"), open_pool(sys.argv[2], 126, "train", most=15_000)
-    tasks = suite(*pools, SHAPES, SEEDS)
-    cases = [case(task.pool.features[task.rows], torch.from_numpy(task.labels), len(task.classes)) for task in tasks]
+    cifar = open_pool(sys.argv[2], 126, "train", most=15_000)
+    tasks = suite({"caltech": open_pool(sys.argv[1], 224), "cifar": cifar, "related": cifar}, SHAPES, SEEDS)
+    cases = [case(task.features, torch.from_numpy(task.labels), len(task.classes)) for task in tasks]
     cases += [case(*blobs(seed)) for seed in SEEDS[:100]]
     report(dict(zip(WEIGHTS, fit(cases).tolist(), strict=True)))

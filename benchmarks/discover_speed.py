@@ -60,8 +60,9 @@ def growth(shards: str) -> dict[str, Any]:
     for count in (5_000, 50_000):
         rows, truth = np.arange(count), pool.shards.index["label"][:count]
         labels = np.where((truth < 60) & (rows % 10 == 0), truth, -1)
+        task = Task("", pool.features[rows], pool.shards.manifest.classes, 60, truth, labels, pool, rows)
         with tempfile.TemporaryDirectory() as photos:
-            write_folder(Task("", pool, rows, pool.shards.manifest.classes, 60, truth, labels), Path(photos))
+            write_folder(task, Path(photos))
             times[count] = _command_seconds(Path(photos), "model.image_size=126")
     return {"seconds": times, "ratio": times[50_000] / times[5_000]}
 

@@ -120,16 +120,17 @@ def _confidence(task: Task, found: Survey) -> Figures:
     return figures
 
 
-def _later_batch(task: Task, found: Survey) -> Figures:
-    """The pool's other photos: of classes that the task lacks, and of its own in their proportions."""
-    pool, chosen = task.pool, found.targets.argmax(dim=1)
-    numbers = np.array([pool.shards.manifest.classes.index(name) for name in task.classes])
-    spare = np.setdiff1d(np.arange(len(pool.ids)), task.rows)
-    familiar = [
-        spare[pool.truth[spare] == number][: round(size / 4)]
-        for number, size in zip(numbers, np.bincount(task.truth), strict=True)
-    ]
-    batches = {"unseen": spare[~np.isin(pool.truth[spare], numbers)][:500], "familiar": np.concatenate(familiar)}
+def later_batch(task: Task) -> dict[str, np.ndarray]:
+    """Other rows of the pool: of classes that the task lacks, and of its own in their proportions."""
+    numbers = np.array([task.pool.shards.manifest.classes.index(name) for name in task.classes])
+    spare = np.setdiff1d(np.arange(len(task.pool.ids)), task.rows)
+    truth, sizes = task.pool.truth[spare], np.bincount(task.truth)
+    familiar = [spare[truth == number][: round(size / 4)] for number, size in zip(numbers, sizes, strict=True)]
+    return {"unseen": spare[~np.isin(truth, numbers)][:500], "familiar": np.concatenate(familiar)}
+
+
+def _familiarity(task: Task, found: Survey) -> Figures:
+    pool, chosen, batches = task.pool, found.targets.argmax(dim=1), later_batch(task)
     centres = F.normalize(sums_by(chosen, task.features, int(chosen.max()) + 1))
     limit = (task.features @ centres.T).amax(dim=1).quantile(0.025)
     return {
@@ -159,7 +160,7 @@ def _placement(task: Task, found: Survey) -> Figures:
 
 
 def corrected(task: Task, chosen: np.ndarray, share: float) -> tuple[Task, np.ndarray]:
-    """A user names each new category by three right photos, and corrects `share` of the errors. Also its numbers then."""
+    """A user names each new category by three right photos, and corrects `share` of the errors."""
     random, main, labels = np.random.default_rng(0), meanings(task, chosen), task.labels.copy()
     right = main[chosen] == task.truth
     edited = [random.permutation(np.flatnonzero(right & (chosen == new)))[:3] for new in range(task.known, len(main))]
@@ -195,7 +196,7 @@ def attempt(task: Task, corrections: bool) -> Figures:
         found.targets.argmax(dim=1).max() >= task.known,
     )
     if task.pool:
-        figures |= _later_batch(task, found)
+        figures |= _familiarity(task, found)
         figures |= _placement(task, found) if task.pool.tree and has_new else {}
     return figures | (_corrections(task, found) if corrections else {})
 

@@ -20,9 +20,8 @@ from taxoscope.data.quality import limits_for, verdicts
 from taxoscope.data.sources.images import is_image_name, open_stored, standardise, stored_side
 
 from .fields import imitations
-from .spoiling import COPIES, JUNK, burst, copy_of, encoded, spoil
+from .spoiling import COPIES, JUNK, copy_of, encoded, spoil
 
-__all__ = ["COPIES", "JUNK", "burst", "copy_of", "spoil"]
 LAPLACIAN_VARIANCE = 100  # the customary threshold
 
 

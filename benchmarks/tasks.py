@@ -82,8 +82,8 @@ def _long_tail(random: np.random.Generator, shape: str, count: int, known: int, 
 def draw(pool: Pool, source: str, shape: str, seed: int) -> Task:
     """`source` is `related` for whole CIFAR superclasses.
 
-    `shape` is even, or tail (8 to 1), with 60% of the classes known; none, few or many, of novel classes; small or tiny,
-    with under ten classes; long or rare, with a tail down to 3 images; or long_none, which has no novel class.
+    `shape` is even, or tail (8 to 1), with 60% of the classes known; none, few or many, of novel classes; small or
+    tiny, with under ten classes; long or rare, with a tail down to 3 images; or long_none, with no novel class.
     """
     random, names, long = np.random.default_rng(seed), pool.shards.manifest.classes, shape in LONG
     bounds = {"small": (5, 10), "tiny": (3, 8)}.get(shape, (20 if long else 10, min(40, len(names)) + 1))
@@ -119,7 +119,7 @@ def draw(pool: Pool, source: str, shape: str, seed: int) -> Task:
 def unlike(cifar: Pool, source: str, seed: int) -> Task:
     """Tasks that are unlike the others. A quarter have no novel class.
 
-    `blobs` are tight, in 2 to 64 dimensions. `digits` are scikit-learn's pixels. `broad` classes are CIFAR's superclasses.
+    `blobs` are tight, in 2 to 64 dimensions. `digits` are scikit-learn's pixels. `broad` are CIFAR's superclasses.
     """
     random = np.random.default_rng(seed)
     count = 10 if source == "digits" else int(random.integers(4, 16))

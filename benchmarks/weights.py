@@ -21,7 +21,7 @@ from taxoscope.methods.survey.memory import recall
 from taxoscope.methods.survey.metric import Metric
 from taxoscope.methods.survey.mixture import temperature
 
-from .discovery import belongs, confusion, surveyed
+from .discovery import belongs, confusion, later_batch, surveyed
 from .measuring import report
 from .tasks import Pool, Task, open_pools, suite, unlike
 
@@ -53,12 +53,17 @@ def of_distinctness(task: Task) -> Examples:
 
 
 def of_confidence(task: Task) -> Examples:
-    """Does each unlabelled image belong with most of its category?"""
+    """Does each unlabelled image belong with most of its category? A few of classes that the task lacks do not."""
     head, memory = (found := surveyed(task)).head, found.memory
-    rows = F.normalize((task.features - head.centre) @ head.projection)
+    unseen = (
+        task.pool.features[later_batch(task)["unseen"][: len(task.truth) // 40]] if task.pool else task.features[:0]
+    )
+    rows = F.normalize((torch.cat([task.features, unseen]) - head.centre) @ head.projection)
     cosines = rows @ head.prototypes.T
     terms, chosen = confidence.terms(memory, recall(memory, rows), head.sharpness * cosines + head.log_prior, cosines)
-    yield terms[task.labels < 0], torch.from_numpy(belongs(task, chosen.int().argmax(dim=1).numpy()))
+    own, later = terms.tensor_split([len(task.truth)])
+    yield own[task.labels < 0], torch.from_numpy(belongs(task, chosen[: len(own)].int().argmax(dim=1).numpy()))
+    yield later, torch.zeros(len(later), dtype=torch.bool)
 
 
 def of_placement(task: Task) -> Examples:

@@ -19,7 +19,7 @@ def _same_settings(job: Job, past: Run) -> bool:
 def categories_before(job: Job, ids: Ids, past: Run, findings: Findings) -> Tensor | None:
     """Each image's category in the `past` round, as `survey` takes them. None if a fresh look is called for.
 
-    So it is after other settings, a new unlabelled photo, a label that was withdrawn, or the labels that first set a scale.
+    So it is after other settings, a new unlabelled photo, a withdrawn label, or the labels that first set a scale.
     """
     if findings.memory is None or not past.started or not _same_settings(job, past):
         return None

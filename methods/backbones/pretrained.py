@@ -21,7 +21,7 @@ from ...storage import parse_json
 
 HUB_SECONDS = 12
 _NEEDED = ["config.json", "model.safetensors"]
-_FILES = [*_NEEDED, "preprocessor_config.json"]
+_FILES = ["preprocessor_config.json", *_NEEDED]  # the weights last, so that a cache with them has the rest
 _PICKLES = (".bin", ".ckpt", ".pt", ".pth")
 _SOURCES = ("url", "file", "state_dict", "hf_hub_id", "hf_hub_filename", "source", "custom_load")  # of other weights
 _DESCRIBING = {field.name for field in dataclasses.fields(timm.models.PretrainedCfg)}.difference(_SOURCES)
@@ -49,9 +49,9 @@ class Pretrained(NamedTuple):
     description: dict[str, Any]  # timm's `pretrained_cfg`, with the weights under `state_dict`
 
 
-def _reach_hub(hub_id: str) -> None:
-    """`snapshot_download`'s first request has no timeout. Nor would one cover DNS, or a host's many addresses."""
-    answer: Future[object] = Future()
+def _files_on_hub(hub_id: str) -> set[str]:
+    """In a thread, since the client's timeout covers neither DNS nor a host's many addresses."""
+    answer: Future[huggingface_hub.ModelInfo] = Future()
 
     def ask() -> None:
         try:
@@ -60,7 +60,7 @@ def _reach_hub(hub_id: str) -> None:
             answer.set_exception(error)
 
     threading.Thread(target=ask, daemon=True).start()
-    answer.result(HUB_SECONDS)
+    return {file.rfilename for file in answer.result(HUB_SECONDS).siblings or ()}
 
 
 def _timms_config(hub_id: str) -> dict[str, Any] | None:
@@ -107,19 +107,20 @@ def _locate(backbone: str) -> tuple[Path, dict[str, Any] | None]:
         if known := _timms_config(hub_id):
             return Path(weights), known
     try:
-        _reach_hub(hub_id)
-        folder = Path(huggingface_hub.snapshot_download(hub_id, allow_patterns=_FILES))
+        listed = _files_on_hub(hub_id)
+        # One by one, since a snapshot needs a listing that some mirrors lack.
+        files = {name: huggingface_hub.hf_hub_download(hub_id, name) for name in _FILES if name in listed}
     except Exception as error:  # the hub's client has no common base for its errors
         raise TaxoscopeError(
             f"Cannot download model.backbone={backbone} ({type(error).__name__}). On a machine that reaches the "
             f"internet, run `hf download {hub_id} --local-dir FOLDER`, and set model.backbone=FOLDER."
         ) from None
-    if not (folder / _NEEDED[1]).exists():
+    if _NEEDED[1] not in files:
         raise TaxoscopeError(
             f"{hub_id} has no model.safetensors. Run `hf download {hub_id} --local-dir FOLDER`, and set "
             "model.backbone=FOLDER to learn how to convert its weights."
         )
-    return folder / _NEEDED[1], None
+    return Path(files[_NEEDED[1]]), None
 
 
 def _from_transformers(config: dict[str, Any], preprocessing: dict[str, Any], stored: dict[str, Tensor]) -> Pretrained:

@@ -30,7 +30,7 @@ def burst_radius(rows: Tensor, labels: Tensor, neighbours: Tensor) -> float:
 
 
 def representatives(features: Tensor, labels: Tensor) -> Tensor:
-    """For each image, the one that stands for its burst: a labelled one if there is any. No label gives way to another."""
+    """For each image, the one that stands for its burst: a labelled one if there is any. No label yields to another."""
     rows, count = F.normalize(features - features.mean(dim=0)), len(features)
     if count < 2:
         return torch.arange(count)

@@ -8,21 +8,19 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ...data.taxonomy import Taxonomy
-from ...kernels.neighbours import nearest
-from .bursts import burst_radius, representatives
+from .bursts import representatives
 from .calibration import fit_sharpness, held_out_cosines, usual_reach
 from .confidence import Verdict, judge
-from .grouping import Grouping, group
+from .grouping import group
 from .head import Head, group_count
-from .memory import NEAREST, NEIGHBOURS, UNFAMILIAR, Memory
-from .metric import sums_by
-from .mixture import NEIGHBOUR_TEMPERATURE, log_prior_of, temperature
+from .memory import Memory
+from .mixture import log_prior_of, temperature
 from .placement import level_centroids, place
+from .remembering import remember
 
 DOUBT = 0.8  # another category must be this likely, for a label to be doubted
 STRAY_PENALTY = 3  # off the least log-prior, so that a slip does not draw in its photo's neighbours
 FEWEST_TO_DOUBT = 3  # other images of the labelled class
-HALF_ROUNDING = 1e-3  # the cosine distance that float16 may put between an image and its row in the memory
 _CELLS = 2**25  # of one block of cosines with the memory
 
 
@@ -52,33 +50,6 @@ def answer(head: Head, memory: Memory, batches: Iterable[Tensor]) -> Verdict:
         cosines = rows @ head.prototypes.T
         verdicts.append(judge(memory, rows, head.sharpness * cosines + head.log_prior, cosines))
     return Verdict(*map(torch.cat, zip(*verdicts, strict=True)))
-
-
-def _remember(found: Grouping, labels: Tensor, known: int, prototypes: Tensor) -> Memory:
-    rows, choices, classes = found.rows, found.choices, len(prototypes)
-    neighbours = nearest(rows, NEIGHBOURS) if len(rows) > 1 else torch.zeros(1, 1, dtype=torch.long)
-    sizes = choices.bincount(minlength=classes).clamp_min(1).float()
-    strangeness = 1 - sum((rows * rows[column]).sum(dim=1) for column in neighbours.T[:NEAREST]) / torch.tensor(
-        min(NEAREST, neighbours.shape[1])
-    )
-    # A small category's centre is near its own images, since it is made of them.
-    apart = 1 - (rows * F.normalize(sums_by(choices, rows, classes)[choices] - rows)).sum(dim=1)
-    counted = torch.arange(neighbours.shape[1]) < (sizes[choices, None] - 1).clamp_min(1)
-    agreeing = ((choices[neighbours] == choices[:, None]) & counted).sum(dim=1) / counted.sum(dim=1)
-    spread, cohesion = (sums_by(choices, torch.stack([apart, agreeing], dim=1), classes) / sizes[:, None]).T
-    shared = torch.zeros(classes, int(found.pieces.max()) + 1)
-    shared.index_put_((choices, found.pieces), torch.ones(()), accumulate=True)
-    together = shared[choices, found.pieces]
-    return Memory(
-        rows.half(),
-        choices,
-        (labels >= 0) | found.steadied,
-        torch.stack([together / shared.amax(dim=1)[choices], together / shared.sum(dim=0)[found.pieces]], dim=1).half(),
-        torch.tensor(1 / NEIGHBOUR_TEMPERATURE / temperature(rows, labels)),
-        torch.tensor(max(HALF_ROUNDING, burst_radius(rows, labels, neighbours[:, :5]))),
-        strangeness.quantile(1 - UNFAMILIAR, interpolation="higher").clamp_min(HALF_ROUNDING),
-        torch.stack([(torch.arange(classes) >= known).float(), sizes, spread.clamp_min(1e-4), cohesion], dim=1),
-    )
 
 
 def survey(
@@ -125,7 +96,7 @@ def survey(
         centroids,
         ancestry,
     )
-    memory = _remember(found, labels, known, found.prototypes)
+    memory = remember(found, labels, known)
     targets = answer(head, memory, [everything]).logits.softmax(dim=1)
     targets[given >= 0] = F.one_hot(given[given >= 0], classes).float()
     return Survey(targets, head, memory, parents, doubts, found.estimate, found.strays)

@@ -10,20 +10,22 @@ from .memory import Memory, Recall, recall
 
 # Of the terms in `terms`, so that their sum is log-odds. `python -m benchmarks.weights` fits them.
 WEIGHTS = {
-    "constant": -4.84,
-    "lead": 0.59,
-    "gap": 0.89,
-    "votes": 0.84,
-    "strangeness": 0.22,
-    "beyond_limit": 0.04,
-    "outlying": -0.57,
-    "with_most": 1.65,
-    "undivided": -0.24,
-    "new": 0.2,
-    "size": 0.2,
-    "spread": -1.0,
-    "cohesion": 2.5,
+    "constant": -5.04,
+    "lead": 0.46,
+    "gap": 0.94,
+    "votes": 1.16,
+    "strangeness": 0.03,
+    "beyond_limit": -2.6,
+    "outlying": -1.02,
+    "with_most": 0.83,
+    "away_from_labels": -1.04,
+    "oversize": -0.97,
+    "new": -0.23,
+    "size": 0.3,
+    "spread": 0.1,
+    "cohesion": 3.48,
 }
+UNFAMILIAR_AT_MOST = 0.49  # the confidence of an image that fits no category
 
 
 class Verdict(NamedTuple):
@@ -46,22 +48,23 @@ def terms(memory: Memory, near: Recall, logits: Tensor, cosines: Tensor) -> tupl
         return torch.where(chosen, values, 0).sum(dim=1)
 
     lead = own(logits) - logits.masked_fill(chosen, -1e4).logsumexp(dim=1)
-    new, size, spread, cohesion = (chosen.float() @ memory.traits).unbind(dim=1)
+    new, size, spread, cohesion, oversize = (chosen.float() @ memory.traits).unbind(dim=1)
     distance, rival = (1 - own(cosines)).clamp_min(1e-6), 1 - cosines.masked_fill(chosen, -1).amax(dim=1)
-    with_most, undivided = (near.weights[..., None] * memory.support[near.neighbours]).sum(dim=1).unbind(dim=1)
+    with_most, away = (near.weights[..., None] * memory.support[near.neighbours]).sum(dim=1).unbind(dim=1)
     strangeness = (near.strangeness / memory.limit).log()
     values = {
         "constant": torch.ones_like(lead),
-        "lead": lead.clamp(0, 30).log1p(),
-        "gap": (rival.clamp_min(1e-6) / distance).log().clamp(-1, 3),
+        "lead": lead.clamp(0.0, 30.0).log1p(),
+        "gap": (rival.clamp_min(1e-6) / distance).log().clamp(-1.0, 3.0),
         "votes": own(near.votes),
-        "strangeness": strangeness.clamp(-1.5, 0),
+        "strangeness": strangeness.clamp(-1.5, 0.0),
         "beyond_limit": strangeness.relu(),
-        "outlying": (distance / spread).log().clamp(-1, 2),
+        "outlying": (distance / spread).log().clamp(-1.0, 2.0),
         "with_most": with_most,
-        "undivided": undivided,
+        "away_from_labels": away,
+        "oversize": oversize,
         "new": new,
-        "size": size.log().clamp_max(4),
+        "size": size.log().clamp_max(4.0),
         "spread": (spread / memory.traits[:, 2].mean()).log().clamp(-1.5, 1.5),
         "cohesion": cohesion,
     }
@@ -75,8 +78,10 @@ def judge(memory: Memory, rows: Tensor, logits: Tensor, cosines: Tensor) -> Verd
     unfamiliar = near.strangeness > memory.limit
     if count == 1:
         return Verdict(logits, unfamiliar)
-    confidence = (table @ table.new_tensor(list(WEIGHTS.values()))).sigmoid().clamp(1.01 / count, 1 - 1e-4)[:, None]
+    confidence = (table @ table.new_tensor(list(WEIGHTS.values()))).sigmoid()
+    confidence = torch.where(unfamiliar, confidence.clamp_max(UNFAMILIAR_AT_MOST), confidence)
+    confidence = confidence.clamp(1.01 / count, 1 - 1e-4)[:, None]
     shares, even = _with_votes(logits, near)[0].masked_fill(chosen, -1e4).softmax(dim=1), 1 / (count - 1)
     room = (0.995 * confidence / (1 - confidence) - even) / (shares.amax(dim=1, keepdim=True) - even).clamp_min(1e-6)
-    others = (1 - confidence) * (even + room.clamp(0, 1) * (shares - even))
+    others = (1 - confidence) * (even + room.clamp(0.0, 1.0) * (shares - even))
     return Verdict(torch.where(chosen, confidence, others).clamp_min(1e-12).log(), unfamiliar)

@@ -79,7 +79,7 @@ class Pruning:
         return renumbered
 
     def terms(self, choices: Tensor) -> Tensor:
-        """(groups that are no known class, terms), in the order of `WEIGHTS`. A group's rival is the one most like it."""
+        """(new groups, terms), in the order of `WEIGHTS`. A group's rival is the one most like it."""
         sums, products, cosines, apart = self._cosines(choices)
         sizes, groups, labelled = choices.bincount().float(), torch.arange(len(sums)), self._labels >= 0
 

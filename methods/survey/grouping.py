@@ -72,7 +72,7 @@ def _with(groups: list[Tensor], choices: Tensor, classes: int) -> Tensor:
 def _estimate(choices: Tensor, known: int, curve: dict[int, float], doubted: int, odds: float) -> dict[str, Any]:
     """Where some categories are rare, others are too rare to find, and the more so the more of them are new."""
     sizes = choices.bincount().clamp_min(1).float()
-    count, tail = len(sizes), float((sizes.log().std(correction=0) - 0.3).relu())
+    count, tail = len(sizes), float((sizes.log().std(correction=0) - 0.25).relu())
     missed = 0.4 * tail * (count - known + 3)
     shifted = {number + count - max(curve, key=lambda number: curve[number]): p for number, p in curve.items()}
     deviation = 0.3 + missed + 0.3 * math.sqrt(doubted)

@@ -15,6 +15,14 @@ def sums_by(groups: Tensor, rows: Tensor, count: int) -> Tensor:
     return rows.new_zeros(count, rows.shape[1]).index_add_(0, groups, rows)
 
 
+def widest_axis(offsets: Tensor) -> Tensor:
+    """The direction in which these centred rows spread most, by power iteration."""
+    axis = offsets[offsets.norm(dim=1).argmax()]
+    for _ in range(10):
+        axis = F.normalize(offsets.T @ (offsets @ axis), dim=0)
+    return axis
+
+
 class Metric:
     """Neighbours mostly share a category, so their differences show that variation even where labels are few."""
 
@@ -31,8 +39,8 @@ class Metric:
         rows, given = self.centred[labels >= 0], labels[labels >= 0]
         sizes = given.bincount(minlength=1)
         offsets = rows - sums_by(given, rows, len(sizes))[given] / sizes[given, None]
-        variances, axes = torch.linalg.eigh(self._local + LABEL_WEIGHT * offsets.T @ offsets)
+        variances, axes = torch.linalg.eigh((self._local + LABEL_WEIGHT * offsets.T @ offsets).double())
         whiten = axes * (variances + SHRINKAGE * variances.mean() + 1e-9).rsqrt()
-        kept = torch.linalg.eigh(whiten.T @ self._total @ whiten).eigenvectors[:, -self._width :]
+        kept = torch.linalg.eigh(whiten.T @ self._total.double() @ whiten).eigenvectors[:, -self._width :]
         projection: Tensor = whiten @ kept
-        return projection.div(projection.norm(dim=0).mean())
+        return projection.div(projection.norm(dim=0).mean()).float()

@@ -9,22 +9,22 @@ from torch import Tensor
 from ...data.taxonomy import Taxonomy
 from ...kernels.neighbours import k_means
 from .calibration import fit_logistic
-from .metric import sums_by
+from .metric import sums_by, widest_axis
 
 # Of the terms in `terms`, so that their sum is log-odds. `python -m benchmarks.weights` fits them.
 WEIGHTS = {
     "constant": -0.39,
-    "nearest": 5.6,
-    "mean": 3.84,
-    "nearest_outside": -4.94,
-    "mean_outside": -0.08,
-    "is_nearest": 0.11,
-    "share_known": 0.78,
-    "share_of_tree": 0.5,
-    "height": -0.08,
+    "nearest": 5.85,
+    "mean": 3.46,
+    "nearest_outside": -4.78,
+    "mean_outside": 0.41,
+    "is_nearest": 0.18,
+    "share_known": 0.74,
+    "share_of_tree": 0.52,
+    "height": -0.16,
 }
 INERTIA = 3.0  # of those weights, against the user's known classes when each is placed as if it were new
-SURE = 0.7  # a category hangs under the deepest node that is this likely
+SURE = 0.55  # a category hangs under the deepest node that is this likely
 SUBGROUP = 10  # the fewest images in one
 _MOST_HELD = 200  # known classes that are placed as if they were new
 
@@ -114,10 +114,7 @@ def level_centroids(rows: Tensor, choices: Tensor, classes: int, groups: int) ->
     for category in (choices.bincount() >= 2 * SUBGROUP).nonzero()[:, 0].tolist():
         members = rows[choices == category]
         offsets = members - members.mean(dim=0)
-        axis = offsets[offsets.norm(dim=1).argmax()]
-        for _ in range(10):  # the direction of greatest spread
-            axis = F.normalize(offsets.T @ (offsets @ axis), dim=0)
-        halves = k_means(members, F.normalize(sums_by((offsets @ axis > 0).long(), members, 2)))
+        halves = k_means(members, F.normalize(sums_by((offsets @ widest_axis(offsets) > 0).long(), members, 2)))
         if halves.bincount(minlength=2).min() >= SUBGROUP:
             fine[category] = sums_by(halves, members, 2)
     return F.normalize(torch.cat([target, coarse, fine.flatten(0, 1)]))

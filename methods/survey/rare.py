@@ -17,11 +17,11 @@ from .metric import sums_by
 from .mixture import temperature
 
 MOST_ROWS = 3000  # a path holds the cosines of all pairs
-CANDIDATE = -2.0  # the least log-odds of a rare category. A false one costs few images, and a missed one is a loss.
-LARGE = 2.0  # is added to those for each e-fold by which a group is larger than a quarter of the usual category
-UNEVEN, EVEN = 0.5, 8.0  # and this, for each unit by which the deviation of log sizes falls short of the first
-VARIED, VARIED_ODDS = 2.0, -0.9  # and this, for each unit by which parts of the known classes reach above the second
-REFUTED = -2.3  # a mixture's category with lower odds is dissolved
+CANDIDATE = -2.5  # the least log-odds of a rare category. A false one costs few images, and a missed one is a loss.
+LARGE = 2.6  # is added to those for each e-fold by which a group is larger than a quarter of the usual category
+UNEVEN, EVEN = 0.56, 9.0  # and this, for each unit by which the deviation of log sizes falls short of the first
+VARIED, VARIED_ODDS = 2.0, -0.7  # and this, for each unit by which parts of the known classes reach above the second
+REFUTED = -2.4  # a mixture's category with lower odds is dissolved
 NOVELTY = 4.75  # the evidence that anything is new, at even odds
 
 
@@ -71,7 +71,7 @@ def find_candidates(rows: Tensor, labels: Tensor, known: int, choices: Tensor, s
 def novelty(rows: Tensor, labels: Tensor, candidates: Candidates, mixture_has_new: bool) -> float:
     """The log-odds that any image is of no known class.
 
-    If none is, an unlabelled image lies as near to a labelled one as another labelled one does (Mann and Whitney's test).
+    If none is, unlabelled images lie as near to labelled ones as those do to each other (Mann and Whitney's test).
     """
     rows, given = rows[candidates.rows], labels[candidates.rows] >= 0
     cosines = rows @ rows[given].T

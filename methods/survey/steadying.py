@@ -10,40 +10,50 @@ from torch import Tensor
 from ...kernels.neighbours import search
 from .metric import sums_by
 
-TYPICAL = 0.15  # the least mean rank of the corrected images in a category, from 0 to 1, for all of it to follow them
-MARGIN = 0.3  # by which an image must be nearer to a correction than to the centre of its own category's others
+# The least mean rank, from 0 to 1, of the images that name a category: if the fresh survey names it too, and if not.
+TYPICAL, SURELY_TYPICAL = 0.1, 0.35
+MARGIN = 0.35  # by which an image must be nearer to a corrected class than to the rest of its own category
 
 
-def _takeovers(rows: Tensor, labels: Tensor, known: int, before: Tensor, fresh: Tensor) -> Tensor:
-    """By image: whether its unnamed category has been given a name, which the fresh survey gives it too."""
-    taken = torch.zeros(len(rows), dtype=torch.bool)
-    for category in before[(labels >= 0) & (before >= known)].unique().tolist():
-        members = before == category
-        own, given, proposed = rows[members], labels[members], fresh[members]
-        ranks = (own * F.normalize(own.sum(dim=0) - own)).sum(dim=1).argsort().argsort().add(0.5) / len(own)
-        names = given[given >= 0].unique().tolist()
-        names = [name for name in names if ranks[given == name].mean() > TYPICAL or len(own) < 8]
-        follows = torch.isin(proposed, torch.tensor(names, dtype=torch.long))
-        if 2 * follows.sum() > len(own):
-            # What the fresh survey still keeps apart stays a category. A stray image or two goes where that says.
-            apart = ~follows & (proposed >= known)
-            taken[members] = ~apart
-    return taken
+def _name(rows: Tensor, labels: Tensor, known: int, fresh: Tensor) -> int | None:
+    """For the rows of an unnamed category: the label that is most typical of it, if the category should take that.
+
+    It should not if its labelled images are only strangers in it, or if the fresh survey still finds it to be new.
+    """
+    free, names = labels < 0, labels[labels >= 0].unique()
+    if 2 * (fresh[free] < known).sum() <= free.sum():
+        return None
+    ranks = (rows * F.normalize(rows[free].sum(dim=0) - rows * free[:, None])).sum(dim=1).argsort().argsort().add(0.5)
+    given = labels[:, None] == names
+    typical = ranks / len(rows) @ given.float() / given.sum(dim=0)
+    best = (typical - 0.2 / given.sum(dim=0).sqrt()).argmax()  # one image may be typical by luck
+    agreed = 2 * torch.isin(fresh[free], names).sum() > free.sum()
+    return int(names[best]) if typical[best] > (TYPICAL if agreed else SURELY_TYPICAL) else None
 
 
 def steadied(rows: Tensor, labels: Tensor, known: int, before: Tensor, fresh: Tensor) -> Tensor:
     """Each image's category, numbered as in `before`, where the known classes come first and -1 is a new image."""
-    labelled = (labels >= 0).nonzero()[:, 0]
-    choices = torch.where(labels >= 0, labels, before)
-    if len(labelled):
-        witness = labelled[search(rows, rows[labelled], 1)[:, 0]]
-        corrected = (labels[witness] != before[witness]) & (labels[witness] == fresh)
-        sums = sums_by(choices[choices >= 0], rows[choices >= 0], max(known, int(choices.max()) + 1))
-        sizes = choices[choices >= 0].bincount(minlength=len(sums))
-        stays = (rows * (sums[choices] - rows)).sum(dim=1) / (sizes[choices] - 1).clamp_min(1)
-        goes = (rows * sums[fresh.clamp_max(known - 1)]).sum(dim=1) / sizes[fresh.clamp_max(known - 1)]
-        moved = (corrected & (1 - goes < (1 - MARGIN) * (1 - stays))) | _takeovers(rows, labels, known, before, fresh)
-        choices = torch.where(moved & (labels < 0), fresh, choices)
+    choices, free = torch.where(labels < 0, before, labels), labels < 0
+    for category in before[~free & (before >= known)].unique().tolist():
+        members = before == category
+        if (name := _name(rows[members], labels[members], known, fresh[members])) is not None:
+            choices[members & free] = name
     if (new := choices < 0).any():
         choices[new] = choices[~new][search(rows[new], rows[~new], 1)[:, 0]]
-    return choices
+    if free.all():
+        return choices
+
+    # An image moves if its nearest label is a correction, the fresh survey agrees, and the distances clearly do.
+    witness = (~free).nonzero()[:, 0][search(rows, rows[~free], 1)[:, 0]]
+    proposed = free & (labels[witness] != before[witness]) & (labels[witness] == fresh) & (fresh != choices)
+
+    def distance(members: Tensor, groups: Tensor, own: int) -> Tensor:
+        """From each proposed image, to the other `members` of its group, on average."""
+        count = int(choices.max()) + 1
+        sums, sizes = sums_by(groups[members], rows[members], count), groups[members].bincount(minlength=count)
+        products = (rows[proposed] * sums[groups[proposed]]).sum(dim=1)
+        return 1 - (products - own) / (sizes[groups[proposed]] - own).clamp_min(1)
+
+    goes, stays = distance(fresh < known, fresh, 1), distance(~proposed, choices, 0)
+    moved = proposed.masked_scatter(proposed, goes < (1 - MARGIN) * stays)
+    return torch.where(moved, fresh, choices)

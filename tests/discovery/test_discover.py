@@ -73,6 +73,44 @@ def test_a_wrong_label_is_kept_and_pointed_out_and_nothing_is_invented(discover,
     assert [(row["path"], row["suggestion"]) for row in doubts] == [("heron/misfiled.png", "egret")]
 
 
+def test_junk_and_copies_are_marked_and_make_no_category(discover, tmp_path):
+    from PIL import Image
+
+    tints, photos = unsorted_photos(tmp_path / "photos"), tmp_path / "photos"
+    for number in range(12):
+        Image.new("RGB", (40, 40), (number,) * 3).save(photos / f"black-{number}.png")
+    shutil.copy(photos / "heron/0-0.png", photos / "a copy.png")
+    Image.open(photos / "unlabelled/4-3.png").save(photos / "resaved.bmp")
+    rows = discover()
+    assert len({rows[path]["category"] for path in tints}) == len(taxoscope.load(tmp_path / "run").categories) == 5
+    assert {path: row["quality"] for path, row in rows.items() if row["quality"]} == {
+        f"black-{number}.png": "black" for number in range(12)
+    }
+    copies = {path: row["duplicate_of"] for path, row in rows.items() if row["duplicate_of"] and not row["quality"]}
+    assert copies == {"a copy.png": "heron/0-0.png", "unlabelled/4-3.png": "resaved.bmp"}
+    assert (rows["a copy.png"]["category"], rows["a copy.png"]["confidence"]) == ("heron", "1.0")
+    assert list(rows["a copy.png"])[6:] == ["unfamiliar", "quality", "duplicate_of"]
+    assert "12 junk frames left out" in (tmp_path / "run/report.html").read_text()
+
+    photo(tmp_path / "unseen.png", 0, tint=5)
+    later = [photos / "black-3.png", tmp_path / "unseen.png", photos / "heron/0-0.png", photos / "a copy.png"]
+    black, unseen, first, copy = taxoscope.load(tmp_path / "run").predict(later)
+    assert (black["quality"], unseen["quality"], first["duplicate_of"]) == ("black", "", copy["path"])
+    assert unseen["unfamiliar"] is True and unseen["confidence"] < 0.5 and copy["unfamiliar"] is False
+
+
+def test_only_a_round_that_adds_labels_starts_from_the_last_answers(discover, rank, tmp_path):
+    tints, steady = unsorted_photos(tmp_path / "photos"), "photos keep their categories"
+    discover()
+    edit(tmp_path / "run/assignments.csv", {f"unlabelled/3-{number}.png": "ibis" for number in range(3)})
+    assert categories(discover(), tints)[3] == ["ibis"] and steady in rank.said
+    (tmp_path / "run/edits.csv").unlink()
+    assert categories(discover(), tints)[3][0].startswith("novel") and steady not in rank.said
+    for number in range(12):
+        photo(tmp_path / f"photos/later-{number}.png", number, tint=5)
+    assert len({row["category"] for row in discover().values()}) == 6 and steady not in rank.said
+
+
 def test_fine_tuning_moves_the_last_block(discover, tmp_path, vit_folder):
     from safetensors.numpy import load_file
 

@@ -50,11 +50,14 @@ def test_known_classes_keep_their_numbers_and_new_rows_are_answered():
     assert model.predict(fresh).tolist() == model.classes_[probabilities.argmax(axis=1)].tolist() == TRUTH.tolist()
     assert probabilities.sum(axis=1) == pytest.approx(1, abs=1e-5)
     assert model.predict_proba(np.random.default_rng(2).normal(size=(20, 64))).max() < 0.5  # like no category
+    assert model.unfamiliar(np.random.default_rng(2).normal(size=(20, 64))).all()
+    assert model.unfamiliar(fresh).mean() < 0.2 and model.unfamiliar_.mean() < 0.05
+    assert model.n_categories_range_[0] <= 5 <= model.n_categories_range_[1]
 
 
 def test_a_wrong_label_is_kept():
     model = CategoryDiscovery().fit(X, changed(Y, 0, 2))
-    assert (model.labels_[0], model.confidence_[0], model.predict(X[:1])[0]) == (2, 1, 7)
+    assert (model.labels_[0], model.confidence_[0], model.predict(X[:1])[0]) == (2, 1, 2)
 
 
 @pytest.mark.parametrize(
@@ -99,6 +102,13 @@ def test_one_known_class_is_warned_of():
     with pytest.warns(UserWarning, match="count is rough"):
         found = CategoryDiscovery().fit_predict(X, np.where(Y == 7, 7, -1))
     assert adjusted_rand_score(TRUTH, found) == 1
+
+
+@pytest.mark.parametrize("labels", [None, np.full(len(X), -1)])
+def test_no_label_is_warned_of(labels):
+    with pytest.warns(UserWarning, match="No row is labelled"):
+        found = CategoryDiscovery().fit_predict(X, labels)
+    assert adjusted_rand_score(TRUTH, found) == 1 and set(found) == set(range(5))
 
 
 def test_digits_are_sorted_better_than_by_k_means_in_any_order():
@@ -156,9 +166,7 @@ def test_it_changes_no_global_random_state_and_not_its_input(random_state):
         ([["a.jpg"]] * 5, Y, {}, "could not convert.*to numbers"),
         (X[:3], Y[:3], {}, "too few rows"),
         (0 * X, Y, {}, "Every row of X is the same"),
-        (X, None, {}, "y is missing"),
         (X, Y[1:], {}, "shape \\(149,\\), and X has 150 rows"),
-        (X, np.full(len(X), -1), {}, "No row is labelled"),
         (X, changed(Y, 9, 0.5), {}, "holds 0.5"),
         (X, changed(Y, 9, np.nan), {}, "holds nan.*-1 to unlabelled"),
         (X, changed(Y, 9, -2), {}, "holds -2"),

@@ -50,7 +50,8 @@ def make_everything():
         taxoscope.train(recipe, data, run, overrides=settings)
     without_projector(Path("taxogcd"))
     unsorted_photos(Path("photos"), known=("heron", "egret"), novel=1, labelled=3, unlabelled=7)
-    taxoscope.discover("photos", "discover", overrides=VIT)
+    for seed in (1, 0):  # so that there is an earlier round
+        taxoscope.discover("photos", "discover", overrides=VIT | {"seed": seed})
     for run in ("tida", "taxogcd", "discover"):
         api.predict(run, "photos", f"{run}.csv")
 

@@ -4,15 +4,17 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from sklearn.metrics import adjusted_rand_score
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import adjusted_rand_score, roc_auc_score
 from sklearn.neighbors import NearestNeighbors
 
 from taxoscope.data.taxonomy import Taxonomy
 from taxoscope.inference.naming import inherited_names, learned_taxonomy, novel_names
 from taxoscope.kernels import neighbours
-from taxoscope.methods.survey.calibration import fit_sharpness
-from taxoscope.methods.survey.categories import survey
-from taxoscope.methods.survey.counting import count_categories
+from taxoscope.methods.survey import rare
+from taxoscope.methods.survey.bursts import representatives
+from taxoscope.methods.survey.calibration import fit_logistic, fit_sharpness
+from taxoscope.methods.survey.categories import answer, survey
 from taxoscope.methods.survey.placement import place
 
 
@@ -26,20 +28,97 @@ def blobs(sizes, known, seed, noise=1.0):
     return F.normalize(features), torch.where(shown, truth, -1), truth
 
 
+def surveyed(features, labels, told=None, before=None):
+    return survey(features, labels, tuple(map(str, range(labels.max() + 1))), None, told, 0, before)
+
+
 @pytest.mark.parametrize(("classes", "known"), [(6, 3), (12, 12), (13, 12), (30, 4)])
 def test_separate_classes_are_counted(classes, known):
     features, labels, truth = blobs([40] * classes, known, seed=classes)
-    count = count_categories(features, labels, known, None, 0)
-    assert count.estimate["classes"] == classes and adjusted_rand_score(truth, count.mixture.choices) > 0.99
-    assert sum(probability for _, probability in count.estimate["curve"]) == pytest.approx(1, abs=1e-3)
+    found = surveyed(features, labels)
+    assert found.estimate["classes"] == classes and adjusted_rand_score(truth, found.targets.argmax(dim=1)) > 0.99
+    assert sum(probability for _, probability in found.estimate["curve"]) == pytest.approx(1, abs=1e-3)
 
 
-def test_a_long_tail_keeps_its_common_and_its_rare_classes():
-    sizes = [150, 20, 60, 30, 150, 15, 80, 15]
-    features, labels, truth = blobs(sizes, 4, seed=0)
-    *_, mixture, estimate, _ = count_categories(features, labels, 4, 8, 0)
-    assert estimate["classes"] in (7, 8) and adjusted_rand_score(truth, mixture.choices) > 0.99
-    assert sorted(mixture.sizes.tolist()) == pytest.approx(sorted(truth[labels < 0].bincount().tolist()), abs=2)
+@pytest.mark.parametrize("told", [None, 10])
+@pytest.mark.parametrize("most_rows", [3000, 300])
+def test_a_long_tail_keeps_its_common_and_its_rare_classes(told, most_rows, monkeypatch):
+    monkeypatch.setattr(rare, "MOST_ROWS", most_rows)
+    features, labels, truth = blobs([150, 20, 60, 30, 150, 15, 80, 5, 4, 4], 4, seed=0, noise=0.8)
+    found = surveyed(features, labels, told)
+    assert found.targets.argmax(dim=1).bincount().tolist() == [150, 20, 60, 30, 150, 80, 15, 5, 4, 4]
+    assert found.estimate["range"][0] <= 10 <= found.estimate["range"][1]
+
+
+def test_a_long_tail_with_no_novel_class_has_no_new_category():
+    features, labels, _ = blobs([120, 70, 40, 25, 16, 12, 10, 10], 8, seed=0, noise=1.6)
+    assert surveyed(features, labels).targets.shape[1] == 8
+
+
+@pytest.mark.parametrize("told", [None, 5])
+def test_without_labels_there_are_still_groups(told):
+    features, labels, truth = blobs([50, 30, 30, 20, 10], 0, seed=0)
+    assert adjusted_rand_score(truth, surveyed(features, labels, told).targets.argmax(dim=1)) == 1
+
+
+def with_burst(features, labels, of, frames):
+    noise = 0.01 * torch.randn(frames, features.shape[1], generator=torch.Generator().manual_seed(0))
+    return torch.cat([features, F.normalize(of + noise)]), F.pad(labels, (0, frames), value=-1)
+
+
+def test_a_burst_counts_once():
+    features, labels, truth = blobs([40] * 6, 3, seed=0)
+    found = surveyed(*with_burst(features, labels, features[0].roll(1), 15))  # of something like no class
+    assert found.targets.shape[1] == 6 and len(found.memory.rows) == len(truth) + 1
+
+
+def test_a_label_stands_for_its_burst_and_no_label_is_lost():
+    features, labels = with_burst(*(parts := blobs([40] * 3, 3, seed=0))[:2], parts[0][20], 3)
+    labels[121], labels[122] = 0, 1
+    expected = [*range(20), 122, *range(21, 120), 122, 121, 122]
+    assert representatives(features, labels).tolist() == expected
+
+
+def test_images_of_an_unseen_class_are_unfamiliar_and_get_little_confidence():
+    features, labels, truth = blobs([100] * 8, 3, seed=0)
+    seen = (truth < 6) & (torch.arange(len(truth)) % 100 < 60)
+    found = surveyed(features[seen], labels[seen])
+    logits, unfamiliar = answer(found.head, found.memory, [features])
+    confidence = logits.softmax(dim=1).amax(dim=1)
+    assert unfamiliar[truth >= 6].float().mean() > 0.95 and unfamiliar[~seen & (truth < 6)].float().mean() < 0.08
+    assert confidence[truth >= 6].quantile(0.95) < 0.5 and confidence[~seen & (truth < 6)].quantile(0.1) > 0.9
+
+
+def test_confidence_ranks_the_errors_last():
+    features, labels, truth = blobs([80] * 8, 5, seed=0, noise=2.4)
+    confidence, choices = (part[labels < 0] for part in surveyed(features, labels).targets.max(dim=1))
+    main = {int(choice): truth[labels < 0][choices == choice].mode().values for choice in choices.unique()}
+    right = torch.stack([main[int(choice)] for choice in choices]) == truth[labels < 0]
+    assert 10 < (~right).sum() and roc_auc_score(right, confidence) > 0.8
+    assert right[confidence >= 0.9].float().mean() > 0.95
+
+
+def test_corrections_among_overlapping_classes_turn_no_right_answer_wrong():
+    features, labels, truth = blobs([60] * 6, 6, seed=1, noise=2.6)
+    before = surveyed(features, labels, 6).targets.argmax(dim=1)
+    wrong = (before != truth).nonzero()[::2, 0]
+    labels[wrong] = truth[wrong]
+    after = surveyed(features, labels, before=before).targets.argmax(dim=1)
+    assert len(wrong) > 5 and (after == truth)[before == truth].all() and (after == truth)[wrong].all()
+
+
+def test_a_name_takes_its_whole_category_and_a_correction_splits_a_mixed_one():
+    features, labels, truth = blobs([30] * 6, 2, seed=0)
+    before = torch.tensor([0, 1, 7, 1, 8, 9])[truth]  # class 3 was lost in class 1
+    labels[[60, 61, 62]], labels[[90, 91]] = 2, 3
+    assert surveyed(features, labels, before=before).targets.argmax(dim=1).tolist() == truth.tolist()
+
+
+def test_logistic_weights_are_those_of_scikit_learn():
+    terms = torch.randn(300, 4, generator=torch.Generator().manual_seed(0))
+    outcomes = terms[:, 0] + terms[:, 1] * terms[:, 2] > 0
+    expected = LogisticRegression(C=0.5, fit_intercept=False, tol=1e-8).fit(terms, outcomes).coef_[0]
+    assert fit_logistic(terms, outcomes, torch.zeros(4), 2).numpy() == pytest.approx(expected, abs=1e-4)
 
 
 def test_the_temperature_that_made_the_labels_is_found():
