@@ -10,20 +10,20 @@ from .memory import Memory, Recall, recall
 
 # Of the terms in `terms`, so that their sum is log-odds. `python -m benchmarks.weights` fits them.
 WEIGHTS = {
-    "constant": -5.04,
-    "lead": 0.46,
-    "gap": 0.94,
-    "votes": 1.16,
-    "strangeness": 0.03,
-    "beyond_limit": -2.6,
-    "outlying": -1.02,
-    "with_most": 0.83,
-    "away_from_labels": -1.04,
-    "oversize": -0.97,
-    "new": -0.23,
-    "size": 0.3,
-    "spread": 0.1,
-    "cohesion": 3.48,
+    "constant": -4.89,
+    "lead": 0.47,
+    "gap": 0.97,
+    "votes": 1.19,
+    "strangeness": 0.05,
+    "beyond_limit": -2.58,
+    "outlying": -0.98,
+    "with_most": 1.01,
+    "away_from_labels": -1.19,
+    "oversize": -0.84,
+    "new": -0.22,
+    "size": 0.25,
+    "spread": -0.11,
+    "cohesion": 3.26,
 }
 UNFAMILIAR_AT_MOST = 0.49  # the confidence of an image that fits no category
 

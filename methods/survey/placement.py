@@ -13,15 +13,15 @@ from .metric import sums_by, widest_axis
 
 # Of the terms in `terms`, so that their sum is log-odds. `python -m benchmarks.weights` fits them.
 WEIGHTS = {
-    "constant": -0.39,
-    "nearest": 5.85,
-    "mean": 3.46,
-    "nearest_outside": -4.78,
-    "mean_outside": 0.41,
-    "is_nearest": 0.18,
-    "share_known": 0.74,
-    "share_of_tree": 0.52,
-    "height": -0.16,
+    "constant": -0.55,
+    "nearest": 6.44,
+    "mean": 2.59,
+    "nearest_outside": -4.89,
+    "mean_outside": 1.05,
+    "is_nearest": 0.29,
+    "share_known": 0.59,
+    "share_of_tree": 0.55,
+    "height": -0.17,
 }
 INERTIA = 3.0  # of those weights, against the user's known classes when each is placed as if it were new
 SURE = 0.55  # a category hangs under the deepest node that is this likely

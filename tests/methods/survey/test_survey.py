@@ -44,7 +44,7 @@ def test_separate_classes_are_counted(classes, known):
 @pytest.mark.parametrize("most_rows", [3000, 300])
 def test_a_long_tail_keeps_its_common_and_its_rare_classes(told, most_rows, monkeypatch):
     monkeypatch.setattr(rare, "MOST_ROWS", most_rows)
-    features, labels, truth = blobs([150, 20, 60, 30, 150, 15, 80, 5, 4, 4], 4, seed=0, noise=0.8)
+    features, labels, _truth = blobs([150, 20, 60, 30, 150, 15, 80, 5, 4, 4], 4, seed=0, noise=0.8)
     found = surveyed(features, labels, told)
     assert found.targets.argmax(dim=1).bincount().tolist() == [150, 20, 60, 30, 150, 80, 15, 5, 4, 4]
     assert found.estimate["range"][0] <= 10 <= found.estimate["range"][1]
@@ -94,7 +94,7 @@ def test_confidence_ranks_the_errors_last():
     confidence, choices = (part[labels < 0] for part in surveyed(features, labels).targets.max(dim=1))
     main = {int(choice): truth[labels < 0][choices == choice].mode().values for choice in choices.unique()}
     right = torch.stack([main[int(choice)] for choice in choices]) == truth[labels < 0]
-    assert 10 < (~right).sum() and roc_auc_score(right, confidence) > 0.8
+    assert (~right).sum() > 10 and roc_auc_score(right, confidence) > 0.8
     assert right[confidence >= 0.9].float().mean() > 0.95
 
 
