@@ -108,7 +108,7 @@ def test_corrections_among_overlapping_classes_turn_no_right_answer_wrong():
 
 
 def test_a_name_takes_its_whole_category_and_a_correction_splits_a_mixed_one():
-    features, labels, truth = blobs([30] * 6, 2, seed=0)
+    features, labels, truth = blobs([30] * 6, 2, seed=0, noise=0.8)
     before = torch.tensor([0, 1, 7, 1, 8, 9])[truth]  # class 3 was lost in class 1
     labels[[60, 61, 62]], labels[[90, 91]] = 2, 3
     assert surveyed(features, labels, before=before).targets.argmax(dim=1).tolist() == truth.tolist()
