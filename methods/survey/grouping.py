@@ -7,13 +7,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ...kernels.neighbours import nearest
 from .counting import fit_mixture
 from .distinctness import Pruning, first_above
 from .head import metric_width
 from .metric import Metric, sums_by
 from .mixture import Mixtures, smoothed, temperature
+from .novelty import novelty
 from .ranges import estimate_of
-from .rare import MOST_ROWS, Candidates, carve, find_candidates, novelty, without_refuted
+from .rare import MOST_ROWS, Candidates, carve, find_candidates, without_refuted
 from .steadying import steadied
 
 UNSCALED = -0.5  # the least log-odds of a category, when no label sets the scale
@@ -69,12 +71,16 @@ def _with(groups: list[Tensor], choices: Tensor, classes: int) -> Tensor:
     return choices
 
 
-def _estimate(choices: Tensor, known: int, curve: dict[int, float], doubted: int, odds: float) -> dict[str, Any]:
-    """Where some categories are rare, others are too rare to find, and the more so the more of them are new."""
+def _estimate(
+    rows: Tensor, choices: Tensor, known: int, curve: dict[int, float], doubted: int, odds: float
+) -> dict[str, Any]:
+    """Where some categories are rare, or they overlap, others go unfound, and the more so the more of them are new."""
     sizes = choices.bincount().clamp_min(1).float()
     count, tail = len(sizes), float((sizes.log().std(correction=0) - 0.25).relu())
-    missed = 0.4 * tail * (count - known + 3)
-    shifted = {number + count - max(curve, key=lambda number: curve[number]): p for number, p in curve.items()}
+    overlap = float((choices[nearest(rows, 5)] != choices[:, None]).float().mean().nan_to_num())
+    missed = (0.33 * tail + 0.9 * overlap) * (count - known + 3)
+    shift = count - max(curve, key=lambda number: curve[number]) if odds > 0 else 0
+    shifted = {number + shift: p for number, p in curve.items()}
     deviation = 0.3 + missed + 0.3 * math.sqrt(doubted)
     return estimate_of(count, shifted, missed, deviation, known, none=1 / (1 + math.exp(min(odds, 30))))
 
@@ -85,7 +91,7 @@ def _with_labels(rows: Tensor, plain: Tensor, labels: Tensor, known: int, told: 
     common, choices = len(mixture.sums), mixture.choices
     candidates: Candidates = find_candidates(plain, labels, known, choices, seed)
     pieces = _nearest_group(plain, candidates.rows, candidates.stage.choices)
-    odds, rare = novelty(plain, labels, candidates, common > known), carve(choices, known, candidates)
+    odds, rare = novelty(plain, labels, known, candidates, common > known), carve(choices, known, candidates)
     if odds > 0:
         choices = without_refuted(plain, labels, known, _with(rare, choices, common), candidates.rows)
     else:
@@ -93,7 +99,7 @@ def _with_labels(rows: Tensor, plain: Tensor, labels: Tensor, known: int, told: 
             [],
             torch.where(choices < known, choices, (rows @ F.normalize(mixture.sums[:known]).T).argmax(1)),
         )
-    estimate = _estimate(choices, known, curve, len(rare), odds)
+    estimate = _estimate(rows, choices, known, curve, len(rare), odds)
     if not told or told == estimate["classes"]:
         return _Draft(choices, estimate["classes"], mixture.power, strays, pieces, estimate)
     rare = rare[: max(0, told - common)]

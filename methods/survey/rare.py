@@ -1,9 +1,8 @@
-"""Rare categories, which a mixture would absorb, and whether there is any new category at all.
+"""Rare categories, which a mixture would absorb.
 
 Labelled images must be no tighter than the others here, so the rows are in a metric that was learned without labels.
 """
 
-import math
 from itertools import takewhile
 from typing import NamedTuple
 
@@ -22,7 +21,6 @@ LARGE = 2.6  # is added to those for each e-fold by which a group is larger than
 UNEVEN, EVEN = 0.56, 9.0  # and this, for each unit by which the deviation of log sizes falls short of the first
 VARIED, VARIED_ODDS = 2.0, -0.7  # and this, for each unit by which parts of the known classes reach above the second
 REFUTED = -2.4  # a mixture's category with lower odds is dissolved
-NOVELTY = 4.75  # the evidence that anything is new, at even odds
 
 
 class Candidates(NamedTuple):
@@ -66,20 +64,6 @@ def find_candidates(rows: Tensor, labels: Tensor, known: int, choices: Tensor, s
     later = stage if (stage.odds > -1).all() else first_above(path, -1)
     strictness = _strictness(rows[kept][later.choices < known], known, warmth) if len(stage.odds) else 0.0
     return Candidates(kept, stage, max(later.odds.tolist(), default=CANDIDATE), strictness)
-
-
-def novelty(rows: Tensor, labels: Tensor, candidates: Candidates, mixture_has_new: bool) -> float:
-    """The log-odds that any image is of no known class.
-
-    If none is, unlabelled images lie as near to labelled ones as those do to each other (Mann and Whitney's test).
-    """
-    rows, given = rows[candidates.rows], labels[candidates.rows] >= 0
-    cosines = rows @ rows[given].T
-    cosines[given.nonzero()[:, 0], torch.arange(int(given.sum()))] = -1
-    labelled, unlabelled = cosines.amax(dim=1)[given], cosines.amax(dim=1)[~given]
-    pairs = max(1, len(labelled) * len(unlabelled))
-    score = ((labelled[:, None] > unlabelled).sum() - pairs / 2) / math.sqrt(pairs * (len(rows) + 1) / 12)
-    return 2 * candidates.best + float(score.clamp(-1, 4)) + 1.5 * mixture_has_new - NOVELTY
 
 
 def carve(choices: Tensor, known: int, candidates: Candidates) -> list[Tensor]:

@@ -127,11 +127,12 @@ def test_fine_tuning_moves_the_last_block(discover, tmp_path, vit_folder):
     assert (after["backbone.network.blocks.4.mlp.fc1.weight"] == before["blocks.4.mlp.fc1.weight"]).all()
 
 
-@pytest.mark.parametrize("sizes", [{"novel": 2}, {"novel": 1, "labelled": 1, "unlabelled": 1}])
-def test_one_class_and_fewer_photos_than_a_batch(discover, rank, tmp_path, sizes):
+@pytest.mark.parametrize(("sizes", "count"), [({"novel": 2}, 3), ({"novel": 1, "labelled": 1, "unlabelled": 1}, 1)])
+def test_one_class_and_fewer_photos_than_a_batch(discover, rank, tmp_path, sizes, count):
+    """One photo alone is no evidence of a category."""
     tints = unsorted_photos(tmp_path / "photos", ["a"], **sizes)
     found = categories(discover(), tints)
-    assert found[0] == ["a"] and len({name for names in found for name in names}) == len(found)
+    assert found[0] == ["a"] and len({name for names in found for name in names}) == count
     assert "the count is rough" in rank.said
 
 

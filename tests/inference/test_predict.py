@@ -61,7 +61,7 @@ def test_an_unsure_leaf_gives_a_broader_node(discovered):
     description = load_model(discovered / "run/model.safetensors")[1]
     answerer = Answerer(description.model_copy(update={"categories": list("abc"), "taxonomy": edges}))
     scores = 0.1 * torch.tensor([[0.6, 0.3, 0.1], [0.3, 0.4, 0.3], [0.25, 0.3, 0.45]]).log()
-    category, confidence, node = answerer({"target": scores})
+    category, confidence, node, _ = answerer({"target": scores})
     assert category.tolist() == [0, 1, 2] and confidence.tolist() == pytest.approx([0.6, 0.4, 0.45])
     assert [answerer.tree.names[number] for number in node] == ["a", "pale", "all"]
 
@@ -77,7 +77,7 @@ def test_a_tree_head_gives_the_node(discovered):
     description = load_model(discovered / "run/model.safetensors")[1]
     answerer = Answerer(description.model_copy(update=changes | {"method": GcdSettings(tree_head="conditional")}))
     nodes = torch.tensor([[1, 0.1, 0.9, 0.9], [1, 0.5, 0.5, 0.5], [1, 0.1, 0.9, 0.9]])  # all, b, pale, a
-    _, _, node = answerer({"target": torch.eye(3), "nodes": nodes})
+    _, _, node, _ = answerer({"target": torch.eye(3), "nodes": nodes})
     assert [answerer.tree.names[number] for number in node] == ["a", "all", "pale"]
 
 
@@ -91,7 +91,9 @@ def test_awkward_files_get_a_plain_ones_answer(discovered, names, tmp_path):
     (tmp_path / "in/._scan.tif").write_text("resource fork")
     predictor = taxoscope.load(discovered / "run")
     (expected,), rows = predictor.predict(plain), predictor.predict(tmp_path / "in")
-    assert [row | {"path": "0"} for row in rows] == [expected] * 3 and expected["category"] == names[1]
+    assert [row | {"path": "0", "duplicate_of": ""} for row in rows] == [expected] * 3 and expected[
+        "category"
+    ] == names[1]
 
 
 @pytest.mark.parametrize("kind", ["discover", "tida", "taxogcd"])

@@ -11,7 +11,7 @@ from sklearn.neighbors import NearestNeighbors
 from taxoscope.data.taxonomy import Taxonomy
 from taxoscope.inference.naming import inherited_names, learned_taxonomy, novel_names
 from taxoscope.kernels import neighbours
-from taxoscope.methods.survey import rare
+from taxoscope.methods.survey import novelty, rare
 from taxoscope.methods.survey.bursts import representatives
 from taxoscope.methods.survey.calibration import fit_logistic, fit_sharpness
 from taxoscope.methods.survey.categories import answer, survey
@@ -87,6 +87,20 @@ def test_images_of_an_unseen_class_are_unfamiliar_and_get_little_confidence():
     confidence = logits.softmax(dim=1).amax(dim=1)
     assert unfamiliar[truth >= 6].float().mean() > 0.95 and unfamiliar[~seen & (truth < 6)].float().mean() < 0.08
     assert confidence[truth >= 6].quantile(0.95) < 0.5 and confidence[~seen & (truth < 6)].quantile(0.1) > 0.9
+
+
+def test_one_rare_class_is_found_among_many_known_ones():
+    features, labels, truth = blobs([40] * 15 + [5], 15, seed=0, noise=0.4)
+    assert surveyed(features, labels).targets.argmax(dim=1).tolist() == truth.tolist()
+
+
+def test_a_loose_common_class_is_no_sign_of_novelty():
+    """Most unlabelled images are of the loose class, and most labelled ones of the tight ones."""
+    tight, labels, _ = blobs([12] * 20, 20, seed=0, noise=0.3)
+    loose, own, _ = blobs([400], 1, seed=1, noise=0.9)
+    rows, labels = torch.cat([tight, loose]), torch.cat([labels, torch.where(own < 0, -1, 20)])
+    assert abs(novelty._remoteness(rows, labels)) < 2
+    assert novelty._remoteness(torch.cat([rows, blobs([60, 60], 0, seed=2)[0]]), F.pad(labels, (0, 120), value=-1)) > 2
 
 
 def test_confidence_ranks_the_errors_last():
