@@ -11,7 +11,7 @@ from ..data.ids import Ids
 from ..data.loading.loader import Loader
 from ..data.loading.pixels import upload
 from ..kernels.collectives import Ranks
-from ..methods.method import Classifier
+from ..methods.method import TEMPERATURE, Classifier
 from .answers import Answerer, Answers
 from .naming import level_names
 
@@ -53,6 +53,11 @@ def assign_images(
     for chunk, views in loader.scan(ids, ("centre",), "assigning", 1024 if loader.cached else None):
         scores, places, labels = classifier(views[0]), ids.searchsorted(chunk), upload(given[chunk], device)
         category, confidence, node, unfamiliar = answerer(scores)
+        if faults and answerer.known:  # or junk could outnumber a small new category's own images
+            junk = upload(faults.quality[places] != "", device) & (category >= answerer.known)
+            chance, guess = (scores["target"] / TEMPERATURE).softmax(dim=1)[:, : answerer.known].max(dim=1)
+            category, confidence = torch.where(junk, guess, category), torch.where(junk, chance, confidence)
+            node = node.masked_fill(junk, 0)
         category, confidence = torch.where(labels < 0, category, labels), torch.where(labels < 0, confidence, 1)
         node = torch.where(labels < 0, node, upload(answerer.nodes, device)[category])
         own: Tensor = owners.to(device) == category[:, None]

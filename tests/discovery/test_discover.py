@@ -86,6 +86,7 @@ def test_junk_and_copies_are_marked_and_make_no_category(discover, tmp_path):
     assert {path: row["quality"] for path, row in rows.items() if row["quality"]} == {
         f"black-{number}.png": "black" for number in range(12)
     }
+    assert {row["novel"] for row in rows.values() if row["quality"]} == {"false"}
     copies = {path: row["duplicate_of"] for path, row in rows.items() if row["duplicate_of"] and not row["quality"]}
     assert copies == {"a copy.png": "heron/0-0.png", "unlabelled/4-3.png": "resaved.bmp"}
     assert (rows["a copy.png"]["category"], rows["a copy.png"]["confidence"]) == ("heron", "1.0")

@@ -120,6 +120,14 @@ def test_a_hub_that_never_answers_is_given_up_unless_the_model_is_cached(silent_
     refused()
 
 
+def test_a_mirror_needs_only_a_models_record_and_its_files(silent_hub, saved, monkeypatch):
+    names, asked = ["model.safetensors", "pytorch_model.bin", "config.json"], []
+    record = huggingface_hub.ModelInfo(id="lab/vit", siblings=[{"rfilename": name} for name in names])
+    monkeypatch.setattr(huggingface_hub.HfApi, "model_info", lambda *_, **__: record)
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", lambda _, name: asked.append(name) or saved[0] / name)
+    assert pretrained.find("lab/vit").name == "test_vit" and asked == ["config.json", "model.safetensors"]
+
+
 def test_weights_that_timm_cached_need_no_hub(silent_hub):
     original = timm.create_model("test_vit.r160_in1k")
     timm.models.save_for_hf(original, silent_hub, safe_serialization=True)
