@@ -21,6 +21,8 @@ class SplitSettings(Section):
     """A packaged tree or a `parent,child` table. A tree that was given to `pack` takes its place."""
     per_class: int | None = Field(default=None, ge=1)
     """Use at most this many training images of each class."""
+    scored_per_class: int | None = Field(default=None, ge=1)
+    """Score at most this many test or held-out images of each class."""
     tail: float = Field(default=1.0, gt=0, le=1)
     """Make a long tail: class sizes fall geometrically, and the last is this share of the first."""
     counts: Literal["awa2_lt"] | None = None

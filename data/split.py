@@ -13,7 +13,7 @@ from .randomness import SampleRng
 from .settings import SplitSettings
 from .shards import Shards
 from .sources.tables import respell, tidy
-from .subsets import hold_out, thin
+from .subsets import hold_out, thin, thin_scored
 from .taxonomy import Taxonomy
 
 HELD_OUT = "held-out training images"
@@ -126,6 +126,7 @@ def draw_split(
         train, scored, scored_on = train[~held_out], train[held_out], HELD_OUT
     if drawn:
         train = thin(shards, train, settings)
+    scored = thin_scored(shards, scored, settings)
 
     labelled = train[np.isin(given[train], known)]
     if drawn:

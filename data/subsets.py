@@ -51,3 +51,11 @@ def thin(shards: Shards, ids: Ids, settings: SplitSettings) -> Ids:
     if settings.counts:
         most = np.minimum(most, _listed_counts(names, settings.counts)[0])
     return ids[_first_of_each_class(shards, ids, most, settings.seed)]
+
+
+def thin_scored(shards: Shards, ids: Ids, settings: SplitSettings) -> Ids:
+    """The test or held-out images that are scored."""
+    if settings.scored_per_class is None:
+        return ids
+    most = np.full(len(shards.manifest.classes), settings.scored_per_class)
+    return ids[_first_of_each_class(shards, ids, most, settings.seed)]

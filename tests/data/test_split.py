@@ -73,3 +73,14 @@ def test_the_two_imagenet100_lists_are_fixed_and_share_12_classes():
         "c16e50fb7252",
         "ca999f6772f9",
     ]
+
+
+@pytest.mark.parametrize("sizes", [{"test": 6}, {"train": 50, "test": 0}], ids=["test images", "held out"])
+def test_scoring_fewer_images_leaves_training_alone(tmp_path, sizes):
+    folder = photo_folder(tmp_path / "in", **sizes)
+    whole, two, three, ample = (split_of(folder, scored_per_class=most) for most in (None, 2, 3, 99))
+    assert np.bincount(two.truth).tolist() == [2] * 4 and set(two.scored) < set(three.scored) < set(whole.scored)
+    assert np.array_equal(two.pools.labels, whole.pools.labels)
+    assert np.array_equal(two.pools.unlabelled, whole.pools.unlabelled)
+    assert two.hash != whole.hash == ample.hash
+    assert split_of(folder, protocol="gcd", scored_per_class=2).hash == split_of(folder, protocol="gcd").hash
