@@ -1,15 +1,16 @@
 """A frozen trunk, the parts that adapt, and the tree head, which does not."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from ...errors import TaxoscopeError
 from ...kernels.collectives import Ranks
 from ..backbones.building import Backbone
-from ..backbones.last_block import LastBlock, Tokens
+from ..backbones.last_block import LastBlock, Tokens, is_plain_vit
 from ..method import Categories, Classifier, Weights
 from ..settings import GcdSettings
 from ..tree import Tree
@@ -27,14 +28,27 @@ class Embedded(NamedTuple):
     cosines: Tensor  # with the prototypes
 
 
+def _learns_whole(backbone: Backbone) -> bool:
+    """From scratch. The network stays in evaluation mode, so batch normalisation would never learn its statistics."""
+    if backbone.architecture.pretrained or is_plain_vit(backbone):
+        return False
+    if backbone.batch_norm:
+        raise TaxoscopeError(
+            "This method cannot train a model.backbone that has batch normalisation. "
+            "Use a plain ViT such as facebook/dinov2-small, or small_cnn for tiny images."
+        )
+    return True
+
+
 class Learner(nn.Module):
     """All that the inner step and test-time adaptation change."""
 
     def __init__(self, backbone: Backbone, classes: int) -> None:
         super().__init__()
-        self.last = LastBlock(backbone)
+        self.last = None if _learns_whole(backbone) else LastBlock(backbone)
+        widths = PROJECTOR if self.last else [min(width, 2 * backbone.width) for width in PROJECTOR]
         first, second, third = layers = [
-            nn.Linear(inputs, outputs) for inputs, outputs in zip((backbone.width, *PROJECTOR), PROJECTOR, strict=False)
+            nn.Linear(inputs, outputs) for inputs, outputs in zip((backbone.width, *widths), widths, strict=False)
         ]
         for layer in layers:
             nn.init.trunc_normal_(layer.weight, std=0.02)
@@ -42,8 +56,8 @@ class Learner(nn.Module):
         self.projector = nn.Sequential(first, nn.GELU(), second, nn.GELU(), third)
         self.prototypes = nn.Parameter(F.normalize(torch.randn(classes, backbone.width)))
 
-    def forward(self, tokens: Tokens, project: bool = True) -> tuple[Tensor, Tensor, Tensor]:
-        h = self.last(tokens)
+    def forward(self, tokens: Tokens | Tensor, project: bool = True) -> tuple[Tensor, Tensor, Tensor]:
+        h: Any = self.last(tokens) if self.last else tokens
         features = F.normalize(h)
         projections = F.normalize(self.projector(h)) if project else h[:, :0]
         return features, projections, features @ F.normalize(self.prototypes).T
@@ -56,6 +70,8 @@ class GcdNetwork(Classifier):
         super().__init__(backbone, settings, categories)
         self.settings, (classes, known, tree) = settings, categories
         self.learner = Learner(backbone, classes)
+        if settings.cache_views and not self.learner.last:
+            raise TaxoscopeError("method.cache_views needs a frozen trunk. Use a pretrained ViT, or set it to 0.")
         self.discovers = bool(settings.distil_weight or settings.label_weight)
         self.tree_head = None
         if settings.has_tree_head():
@@ -67,14 +83,17 @@ class GcdNetwork(Classifier):
         """Nothing here is random or keeps statistics, and the trunk must stay so for its output to be cached."""
         return super().train(False)
 
-    def tokens(self, inputs: Tensor) -> Tokens:
-        return self.learner.last.tokens(self.backbone, inputs)
+    def tokens(self, inputs: Tensor) -> Tokens | Tensor:
+        """The frozen trunk's output, or the features of a backbone that learns whole."""
+        return self.learner.last.tokens(self.backbone, inputs) if self.learner.last else self.backbone(inputs)
 
     def weights(self) -> Weights:
         """The adaptable weights. A stored model's are frozen, so they are told by name."""
         return {name: p for name, p in self.learner.named_parameters() if not name.startswith("last.norm.")}
 
-    def embed(self, tokens: Tokens, weights: Weights, ranks: Ranks, streams: Sequence[tuple[int, int]]) -> Embedded:
+    def embed(
+        self, tokens: Tokens | Tensor, weights: Weights, ranks: Ranks, streams: Sequence[tuple[int, int]]
+    ) -> Embedded:
         """The global batch. `tokens` are (view, stream, row); `streams` gives each one's own and total rows."""
         parts = torch.func.functional_call(self.learner, weights, (tokens,))
         own = torch.cat(parts, dim=1).unflatten(0, (2, -1)).transpose(0, 1).split([rows for rows, _ in streams])
