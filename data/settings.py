@@ -7,12 +7,17 @@ from pydantic import Field, field_validator
 
 from ..settings import Section, Share
 
+KnownList = Literal["ssb_cub", "ssb_cars", "ssb_aircraft", "ssb_herbarium19"]
+KNOWN_LISTS = {"ssb_cub": 200, "ssb_cars": 196, "ssb_aircraft": 100, "ssb_herbarium19": 683}  # their data's classes
+
 
 class SplitSettings(Section):
     protocol: Literal["ossl", "gcd", "taxogcd"] = "ossl"
     """`ossl` and `taxogcd` score held-out images, and `gcd` the unlabelled training images."""
-    known_classes: Annotated[int, Field(ge=1)] | Annotated[tuple[str, ...], Field(min_length=1)] | None = None
-    """How many of the first classes are known, or their names. Default: the first half."""
+    known_classes: Annotated[int, Field(ge=1)] | Annotated[tuple[str, ...], Field(min_length=1)] | KnownList | None = (
+        None
+    )
+    """How many of the first classes are known, their names, or a list such as `ssb_cub`. Default: the first half."""
     label_fraction: float = Field(default=0.1, gt=0, le=1)
     """The share of the known classes' images that keep their label."""
     holdout: float = Field(default=0.2, gt=0, lt=1)
@@ -33,7 +38,7 @@ class SplitSettings(Section):
     @field_validator("known_classes", mode="before")
     @classmethod
     def _names_from_commas(cls, value: Any) -> Any:
-        if isinstance(value, str) and ("," in value or any(c.isalpha() for c in value)):
+        if isinstance(value, str) and value not in KNOWN_LISTS and ("," in value or any(c.isalpha() for c in value)):
             return [name.strip() for name in value.split(",") if name.strip()]
         return [str(name) for name in value] if isinstance(value, list) else value
 

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import TaxoscopeError, some
+from ..errors import TaxoscopeError
 from .ids import UNLABELLED, Ids
+from .known import known_numbers
 from .randomness import SampleRng
 from .settings import SplitSettings
 from .shards import Shards
-from .sources.tables import respell, tidy
 from .subsets import hold_out, thin, thin_scored
 from .taxonomy import Taxonomy
 
@@ -60,19 +60,6 @@ class Split:
         return replace(self, scored=ids, truth=truth, scored_on=scored_on, hash=fingerprint[:16])
 
 
-def _known(classes: list[str], wanted: int | tuple[str, ...]) -> list[int]:
-    if isinstance(wanted, int):
-        if wanted > len(classes):
-            raise TaxoscopeError(f"split.known_classes is {wanted}, but the data has {len(classes)} classes. Lower it.")
-        return list(range(wanted))
-    numbers = {name: number for number, name in enumerate(classes)}
-    spelled = respell(map(tidy, wanted), classes)
-    names = [spelled.get(tidy(name), tidy(name)) for name in wanted]
-    if missing := [name for name in names if name not in numbers]:
-        raise TaxoscopeError(f"split.known_classes names {some(missing)}. Choose from {some(classes, 10)}.")
-    return sorted({numbers[name] for name in names})
-
-
 def _keep_labels(ids: Ids, labels: Ids, settings: SplitSettings) -> Ids:
     """GCD labels a share of all known images together; the others a share of each class, rounded up."""
     order = SampleRng.at(ids, "labels", settings.seed).uniform("order").argsort()
@@ -113,7 +100,7 @@ def draw_split(
     drawn = bool((given[train] != UNLABELLED).all())
     present = np.unique(given[train][given[train] != UNLABELLED]).tolist()
     wanted = -(-len(names) // 2) if settings.known_classes is None else settings.known_classes
-    known = _known(names, wanted) if drawn else present
+    known = known_numbers(names, wanted) if drawn else present
     order = known + sorted(set(range(len(names))) - set(known))
     truth = np.append(np.argsort(order), UNLABELLED)[given]
 

@@ -18,6 +18,7 @@ from ...errors import TaxoscopeError
 from ...storage import locked
 from .folders import read_folder
 from .imagenet import read_imagenet, read_tiny_imagenet
+from .semantic_shift import read_cub, read_herbarium
 from .source import Item, Source
 
 _SPLITS = {"train": "trainval", "test": "test"}
@@ -96,6 +97,11 @@ def _cars(folder: Path, link: Path, source: Source) -> None:
         _add_files(source, folder, link, split, _files_of("StanfordCars", link, split))
 
 
+def _cars_in_makers_order(folder: Path, link: Path, source: Source) -> None:
+    _cars(folder, link, source)
+    source.order = _torchvision("StanfordCars")(link.parent).classes
+
+
 class DataSet(NamedTuple):
     folder: str  # as it unpacks
     signs: tuple[str, ...]  # each is patterns of files that together show that a folder is this data set
@@ -109,6 +115,14 @@ DATA_SETS = {
     "pets": DataSet("oxford-iiit-pet", ("annotations/trainval.txt",), _pets, "OxfordIIITPet"),
     "aircraft": DataSet("fgvc-aircraft-2013b", ("data/variants.txt",), _aircraft, "FGVCAircraft"),
     "cars": DataSet("stanford_cars", ("devkit/cars_meta.mat",), _cars),
+    "cub": DataSet(
+        "CUB_200_2011",
+        ("images.txt images/[0-9][0-9][0-9].*/*.jpg",),
+        lambda folder, _, source: read_cub(folder, source),
+    ),
+    "herbarium19": DataSet(
+        "herbarium_19", ("small-train/[0-9]*/*.jpg",), lambda folder, _, source: read_herbarium(folder, source)
+    ),
     "tinyimagenet": DataSet(
         "tiny-imagenet-200", ("val/val_annotations.txt",), lambda folder, _, source: read_tiny_imagenet(folder, source)
     ),
@@ -123,6 +137,8 @@ DATA_SETS = {
         lambda folder, _, source: read_imagenet(folder, source),
     ),
 }
+# The same folders, with their classes in the order that the Semantic Shift Benchmark counts them in.
+_SSB_READERS = {"aircraft_ssb": _aircraft, "cars_ssb": _cars_in_makers_order}
 
 
 def _holds(folder: Path, name: str) -> bool:
@@ -131,10 +147,10 @@ def _holds(folder: Path, name: str) -> bool:
     )
 
 
-def _read(name: str, folder: Path, source: Source) -> None:
+def _read(name: str, folder: Path, source: Source, asked: str = "") -> None:
     try:
         with _linked(folder, DATA_SETS[name].folder) as link:
-            DATA_SETS[name].read(folder, link, source)
+            _SSB_READERS.get(asked, DATA_SETS[name].read)(folder, link, source)
     except (OSError, RuntimeError, ValueError, LookupError, tarfile.TarError) as error:
         absent = getattr(error, "filename", None)
         problem = f"it lacks {Path(absent).name}" if absent else error
@@ -183,16 +199,17 @@ def _download(name: str, folder: Path, remedy: str) -> None:
         raise TaxoscopeError(f"Cannot download {name}: {error}. {remedy}") from None
 
 
-def read_dataset(name: str, source: Source) -> None:
-    if name == "digits":
+def read_dataset(asked: str, source: Source) -> None:
+    if asked == "digits":
         return _digits(source)
-    if name not in DATA_SETS:
-        raise TaxoscopeError(f"There is no dataset:{name}. Use digits, {', '.join(DATA_SETS)}, or give a folder.")
+    if asked not in (names := [*DATA_SETS, *_SSB_READERS]):
+        raise TaxoscopeError(f"There is no dataset:{asked}. Use digits, {', '.join(names)}, or give a folder.")
+    name = asked.removesuffix("_ssb")
     root = Path(os.environ.get("TAXOSCOPE_DATASETS", Path.home() / ".cache/taxoscope/datasets"))
     folder, downloader = root / DATA_SETS[name].folder, DATA_SETS[name].downloader
     remedy = f"Fetch it from its makers and unpack it as {folder}, or give `pack` its folder."
     if not _holds(folder, name):
         if not downloader:
-            raise TaxoscopeError(f"dataset:{name} cannot be downloaded for you. {remedy}")
+            raise TaxoscopeError(f"dataset:{asked} cannot be downloaded for you. {remedy}")
         _download(name, folder, remedy)
-    _read(name, folder, source)
+    _read(name, folder, source, asked)

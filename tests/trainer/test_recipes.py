@@ -16,6 +16,7 @@ from taxoscope.trainer import recipes
 from taxoscope.trainer.schedule import learning_rate
 
 GENERIC, FINE_GRAINED = ("cifar10", "cifar100", "tinyimagenet"), ("pets", "aircraft", "cars")
+SSB = {"cub": 5994, "cars_ssb": 8144, "aircraft_ssb": 6667, "herbarium19": 34_225}  # training images
 # The steps, the step of the peak, and the rates at the start, the peak and the end.
 SCHEDULES = {
     **{f"{data}_tida": (204_800, 10_240, 0.001, 0.5, 0.001) for data in (*GENERIC, "imagenet100")},
@@ -28,9 +29,11 @@ SCHEDULES = {
         for method, batch in (("simgcd", 128), ("taxogcd", 256))
     },
     "cifar100_simgcd": (78_000, 0, 0.1, 0.1, 1e-4),
+    **{f"{data}_simgcd": (200 * (images // 128), 0, 0.1, 0.1, 1e-4) for data, images in SSB.items()},
 }
 OWN = {
     "cifar100_gcd_tida": (20_480, 1024, 0.001, 0.1, 0.001),
+    "digits_simgcd": (600, 30, 1e-4, 0.03, 1e-4),
     "digits_tida": (600, 30, 0.001, 0.03, 0.001),
     "discover": (300, 30, 1e-4, 0.1, 1e-4),
 }
@@ -79,12 +82,14 @@ def test_every_recipe_takes_two_steps_and_is_scored(name, rank, once, tmp_path, 
         settings += [f"model.backbone={vit_folder}", "model.image_size=32"]
         kind = "awa2" if name.startswith("awa2") else "cifar100_hier"
         classes = Taxonomy.named(kind).leaves
+    if isinstance(recipes.load(name).split.known_classes, str):  # a packaged list, of other classes than these
+        settings.append("split.known_classes=80")
     data = once(kind, lambda out: taxoscope.pack(photo_folder(tmp_path / "in", names=classes, train=3, test=1), out))
     results = rank(taxoscope.train, name, data, tmp_path / "run", overrides=settings)
     with np.load(tmp_path / "run/evaluation.npz") as tallies:
         confusion = tallies["images_target"]
-    # One test image a class or, under GCD, the 300 training images less half of the 80 known classes' 240.
-    images = 180 if recipes.load(name).split.protocol == "gcd" else len(classes)
+    # One test image a class or, under GCD, the three of each class less half of the known classes' (2, or 80).
+    images = (9 if kind == "few" else 180) if recipes.load(name).split.protocol == "gcd" else len(classes)
     assert (len(confusion), confusion.sum(), results["images"]) == (len(classes), images, images)
     assert results["all"] == pytest.approx(100 * confusion[linear_sum_assignment(-confusion)].sum() / images)
     assert list(losses(tmp_path / "run")) == [1, 2]
