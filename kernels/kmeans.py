@@ -36,3 +36,29 @@ def semi_supervised_kmeans(
             centres = torch.where(sums.any(dim=1, keepdim=True), F.normalize(sums), centres)
         tries.append((float(sums.norm(dim=1).sum()), centres))  # the sum of every row's cosine with its centre
     return max(tries, key=lambda found: found[0])[1]
+
+
+def merged_kmeans(rows: Tensor, clusters: int, seed: int) -> Tensor:
+    """Unit centres, on the CPU. It starts from twice as many and joins the closest, so fewer small clusters are lost."""
+    generator, tries = torch.Generator().manual_seed(seed), []
+    for _ in range(_RESTARTS):
+        centres = seed_centres(rows, rows[:0], 2 * clusters, generator, power=2)
+        while True:
+            for _ in range(3 if (spare := len(centres) - clusters) else _ROUNDS):
+                sums = (1e-3 * centres).index_add_(0, (rows @ centres.T).argmax(dim=1), rows)
+                centres = F.normalize(sums)
+            if not spare:
+                break
+            for _ in range(min(spare, 1 + clusters // 25)):
+                sums = _with_closest_joined(sums)
+            centres = F.normalize(sums)
+        tries.append((float(sums.norm(dim=1).sum()), centres))
+    return max(tries, key=lambda found: found[0])[1]
+
+
+def _with_closest_joined(sums: Tensor) -> Tensor:
+    """The pair that loses least of its rows' summed cosines with their centre."""
+    squares = (products := sums @ sums.T).diagonal()
+    costs = squares.sqrt()[:, None] + squares.sqrt() - (squares[:, None] + squares + 2 * products).relu().sqrt()
+    first, second = divmod(int(costs.fill_diagonal_(torch.inf).argmin()), len(sums))
+    return sums.index_add(0, torch.tensor([first]), sums[second, None])[torch.arange(len(sums)) != second]

@@ -7,6 +7,7 @@ from pydantic import BeforeValidator, ConfigDict, SerializeAsAny
 
 from ..errors import TaxoscopeError
 from .outside import import_method, is_import_path
+from .self_training.settings import SelfTrainingSettings
 from .settings import DiscoverSettings, GcdSettings, MethodSettings, TidaSettings
 
 if TYPE_CHECKING:
@@ -17,6 +18,7 @@ BUILT_IN: dict[str, tuple[type[MethodSettings], str]] = {
     "tida": (TidaSettings, "tida.method:Tida"),
     "gcd": (GcdSettings, "gcd.method:Gcd"),
     "discover": (DiscoverSettings, "discover.method:Discover"),
+    "self_training": (SelfTrainingSettings, "self_training.method:SelfTraining"),
 }
 
 

@@ -1,0 +1,54 @@
+"""A frozen trunk, its last block, a whitening, and a prototype for each category."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from ..backbones.building import Backbone
+from ..backbones.last_block import LastBlock
+from ..method import TEMPERATURE, Categories, Classifier, Weights
+from .settings import SelfTrainingSettings
+from .stream import SHARPNESS, Stream
+
+
+class SelfTrainingNetwork(Classifier):
+    adaptation_views = ("centre",)
+    centre: Tensor
+    whitening: Tensor
+    means: Tensor  # of each category's training images, at unit length
+    sizes: Tensor  # how many those are
+
+    def __init__(self, backbone: Backbone, settings: SelfTrainingSettings, categories: Categories) -> None:
+        super().__init__(backbone, settings, categories)
+        self.last, self.known, self.bonus = LastBlock(backbone), len(categories.known), settings.novel_bonus
+        self.prototypes = nn.Parameter(F.normalize(torch.randn(categories.classes, backbone.width)))
+        self.register_buffer("centre", torch.zeros(backbone.width))
+        self.register_buffer("whitening", torch.eye(backbone.width))
+        self.register_buffer("means", self.prototypes.detach().clone())
+        self.register_buffer("sizes", torch.ones(categories.classes))
+        self.eval()
+
+    def train(self, mode: bool = True) -> "SelfTrainingNetwork":
+        """The trunk must give the same output every time, for that to be cached."""
+        return super().train(False)
+
+    def embed(self, inputs: Tensor) -> Tensor:
+        """From images, or from the trunk's cached output for them."""
+        return F.normalize((F.normalize(self.last(self.last.tokens(self.backbone, inputs))) - self.centre) @ self.whitening)
+
+    def logits(self, features: Tensor) -> Tensor:
+        """As if all categories were equally common."""
+        return SHARPNESS * features @ self.prototypes.T
+
+    def forward(self, images: Tensor) -> dict[str, Tensor]:
+        features = self.embed(images)
+        novel = torch.arange(len(self.prototypes), device=features.device) >= self.known
+        return {"target": TEMPERATURE * (self.logits(features) + SHARPNESS * self.bonus * novel), "features": features}
+
+    def adapted(self, views: Tensor, weights: Weights | None) -> tuple[dict[str, Tensor], Weights]:
+        """Refit the categories to the batch, and to what `weights` remember of earlier ones."""
+        features = self.embed(views[0])
+        stream = Stream(*(part.detach().cpu() for part in (self.prototypes, self.means, self.sizes)), self.known)
+        state = stream.refit(features.cpu(), weights)
+        logits = stream.logits(features.cpu(), state).to(features.device)
+        return {"target": TEMPERATURE * logits, "features": features}, state

@@ -1,0 +1,29 @@
+"""The `method` section of the `_taxoscope` recipes."""
+
+from typing import Literal, Self
+
+from pydantic import Field, field_validator
+
+from ...errors import TaxoscopeError
+from ...settings import Share
+from ..settings import MethodSettings, Setup
+
+
+class SelfTrainingSettings(MethodSettings):
+    name: Literal["self_training"] = "self_training"
+    backbone_rate: Share = 0.03
+    """The share of `train.lr` that the last block gets."""
+    cache_views: int = Field(default=0, ge=0, le=64)
+    """Store the frozen trunk's output for this many fixed views of each image."""
+    sweep_every: int = Field(default=250, ge=0)
+    """Steps between sweeps that guess each unlabelled image's category again. 0 keeps the first guesses."""
+    novel_bonus: float = Field(default=0.0, ge=0, le=2)
+    """Added to the novel categories' cosines when answering. It helps those that training saw few images of."""
+
+    def checked(self, setup: Setup) -> Self:
+        if setup.batch_size // 2 < setup.ranks:
+            raise TaxoscopeError(f"Half of train.batch_size is labelled. Set it to at least {2 * setup.ranks}.")
+        return self
+
+    def cached_views(self) -> int:
+        return self.cache_views
