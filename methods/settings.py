@@ -19,6 +19,8 @@ class ModelSettings(Section):
     """The first layer of a ResNet trained from scratch. The 3x3 forms have stride 1, for small images."""
     widths: tuple[PositiveInt, PositiveInt, PositiveInt, PositiveInt] | None = None
     """Channels in the four stages of a ResNet trained from scratch, to make a smaller one."""
+    zero_init_last: bool = True
+    """From scratch, start each residual block's last normalisation weight at 0. TIDA's and TRSSL's recipes use 1."""
     mean: tuple[float, float, float] = (0.485, 0.456, 0.406)
     """Subtracted from each channel. Pretrained weights bring their own."""
     std: tuple[PositiveFloat, PositiveFloat, PositiveFloat] = (0.229, 0.224, 0.225)
@@ -86,6 +88,8 @@ class TidaSettings(PretrainedSettings):
     """Fine prototypes per class, the paper's beta. 0 removes the level."""
     level_mlp: bool = True
     """The coarse and fine levels each read their own MLP of the feature, which has batch normalisation."""
+    pool_passes: bool = True
+    """Those MLPs normalise a rank's passes together. The recipes set `false`: each pass alone, over all ranks."""
     align_coarse: bool = True
     """Align the coarse level with the target level."""
     align_fine: bool = True
@@ -115,7 +119,15 @@ class TidaSettings(PretrainedSettings):
     ema_decay: Share = 0.999
     """Of the averaged weights that are evaluated. Early steps use (1 + step) / (10 + step) if that is less."""
 
+    def normalises_each_pass(self) -> bool:
+        return self.level_mlp and bool(self.coarse or self.fine) and not self.pool_passes
+
     def checked(self, setup: Setup) -> Self:
+        if self.normalises_each_pass() and setup.batch_size < 2:
+            raise TaxoscopeError(
+                "The level MLPs' batch normalisation needs two images. Raise train.batch_size, or set "
+                "method.level_mlp=false."
+            )
         if self.prior == "estimated" and self.imbalance > 1:
             raise TaxoscopeError("method.imbalance states the prior, and method.prior=estimated estimates it. Set one.")
         if self.prior == "depleted" and not setup.labels_hidden:  # the data's own labels say nothing of the rest

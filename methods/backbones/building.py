@@ -130,6 +130,13 @@ class Backbone(nn.Module):
             ) from None
 
 
+def _start_norms_at_one(network: nn.Module) -> None:
+    """Afterwards, since timm's own option is an error for networks that have no such blocks."""
+    for module in network.modules():
+        if isinstance(module, nn.BatchNorm2d | nn.GroupNorm) and module.affine and not module.weight.any():
+            nn.init.ones_(module.weight)
+
+
 def _is_bare(name: str) -> bool:
     import timm
 
@@ -166,8 +173,11 @@ def build_backbone(settings: ModelSettings, needs_weights: bool = False) -> Back
             f"model.backbone={name} has random weights, and this method trains only its last block. "
             "Set model.pretrained=true, or name a tag or a hub id."
         )
-    return Backbone(
+    backbone = Backbone(
         Architecture(
             name=name, options=options, stem=settings.stem, mean=settings.mean, std=settings.std, image_size=size
         )
     )
+    if not settings.zero_init_last:
+        _start_norms_at_one(backbone)
+    return backbone

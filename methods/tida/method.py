@@ -84,6 +84,19 @@ class Tida(Method):
             prior = self.log_prior[:, :classes]
             prior.copy_(prior.exp().lerp_(expected, min(1.0, 1 / (PRIOR_MEMORY * steps))).log())
 
+    def _all_rows(self, passes: list[Tensor], total: int) -> Tensor:
+        """The global batch's features: (levels, passes, total, width)."""
+        if self.settings.normalises_each_pass():
+            return self.live.embed_globally(passes, self.context.ranks, total)
+        local = self.live.embed(passes).unflatten(1, (len(passes), -1))
+        return self.context.ranks.gather(local.movedim(2, 0), total).movedim(0, 2)
+
+    def _own_rows(self, passes: list[Tensor], own: range, total: int) -> Tensor:
+        """This rank's features: (levels, rows of all passes, width)."""
+        if self.settings.normalises_each_pass():
+            return self._all_rows(passes, total)[:, :, own.start : own.stop].flatten(1, 2)
+        return self.live.embed(passes)
+
     def forward(self, batch: Batch) -> Outcome:
         labelled, unlabelled = batch.rows["labelled"], batch.rows["unlabelled"]
         own, total, device = labelled.own, labelled.total, labelled.ids.device
@@ -91,8 +104,7 @@ class Tida(Method):
         weak = torch.cat([labelled.views, unlabelled.views[:2]]).to(self.live.prototypes.dtype)  # a cache holds halves
 
         with torch.no_grad():
-            local = self.live.embed(list(weak[:, :count])).unflatten(1, (3, count))
-            gathered = self.context.ranks.gather(local.movedim(2, 0), total).movedim(0, 2)
+            gathered = self._all_rows(list(weak[:, :count]), total)
             cosines = self.heads.cosines(gathered, self.live.prototypes)
             log_prior = self.log_prior
             if self.settings.imbalance > 1:
@@ -107,7 +119,7 @@ class Tida(Method):
         mixing = draw_mixing(self.context.seed, batch.step, own, self.settings.mixup)
         rows = upload(mixing.rows[:, : (1 + len(unlabelled.views)) * count], device)
         mixed = mix(weak.flatten(0, 1), rows[:, : 3 * count], mixing.weight)
-        features = self.live.embed([*mixed.split(count), *unlabelled.views[2:, :count]])
+        features = self._own_rows([*mixed.split(count), *unlabelled.views[2:, :count]], own, total)
         temperatures = self.temperatures[torch.cat([labelled.ids, unlabelled.ids.repeat(3)])]
         losses = self.heads.losses(features, self.live.prototypes, table, temperatures, rows, mixing.weight)
         sums = torch.stack([part.sum(dim=0) for part in losses.tensor_split([3 * count])])

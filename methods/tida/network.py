@@ -5,19 +5,13 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ...errors import TaxoscopeError
+from ...kernels.collectives import Ranks
 from ...kernels.torch_forms import affinity
 from ..backbones.building import Backbone
 from ..backbones.last_block import LastBlock, is_plain_vit
 from ..method import Categories, Classifier
 from ..settings import TidaSettings
-
-
-def _mlp(width: int) -> nn.Module:
-    return nn.Sequential(
-        *(nn.Linear(width, width, bias=False), nn.BatchNorm1d(width), nn.ReLU()),
-        *(nn.Linear(width, 256, bias=False), nn.BatchNorm1d(256), nn.ReLU()),
-        nn.Linear(256, width),
-    )
+from .necks import mlp, pass_by_pass
 
 
 class Network(Classifier):
@@ -32,17 +26,29 @@ class Network(Classifier):
             raise TaxoscopeError("method.cache_views needs a frozen trunk. Use a pretrained ViT, or set it to 0.")
         self.last = LastBlock(backbone) if frozen else None
         self.necks = nn.ModuleDict(
-            {level: _mlp(backbone.width) if settings.level_mlp else nn.Identity() for level in others}
+            {level: mlp(backbone.width) if settings.level_mlp else nn.Identity() for level in others}
         )
         self.prototypes = nn.Parameter(F.normalize(torch.randn(sum(self.sizes), backbone.width), dim=1))
 
-    def embed(self, batches: list[Tensor]) -> Tensor:
-        """(levels, rows of all batches, width). The necks' outputs are not yet normalised."""
+    def _features(self, batches: list[Tensor]) -> Tensor:
         if self.last:
-            features = F.normalize(self.last(self.last.tokens(self.backbone, torch.cat(batches))))
-        else:
-            features = F.normalize(self.backbone.passes(batches))
+            return F.normalize(self.last(self.last.tokens(self.backbone, torch.cat(batches))))
+        return F.normalize(self.backbone.passes(batches))
+
+    def embed(self, batches: list[Tensor]) -> Tensor:
+        """(levels, rows of all batches, width). The necks see those rows together; their outputs are not unit."""
+        features = self._features(batches)
         return torch.stack([features, *(neck(features) for neck in self.necks.values())])
+
+    def embed_globally(self, batches: list[Tensor], ranks: Ranks, total: int) -> Tensor:
+        """(levels, passes, total, width), from this rank's rows of each pass. The necks see each whole pass alone.
+
+        Every rank runs them on all rows. That takes one collective, where sharing statistics takes one a layer.
+        """
+        own = self._features(batches).unflatten(0, (len(batches), -1))
+        features = ranks.gather(own.transpose(0, 1), total).contiguous()
+        levels = [features, *(pass_by_pass(neck, features) for neck in self.necks.values())]
+        return torch.stack([level.transpose(0, 1) for level in levels])
 
     def forward(self, images: Tensor) -> dict[str, Tensor]:
         features = self.embed([images])
