@@ -14,6 +14,8 @@ from ..settings import Section
 
 Precision = Literal["auto", "bf16", "fp32"]
 FINETUNE_STEPS = 300  # of `discover`, where `method.finetune` asks for training and `train.steps` does not say how long
+# Their defaults are what release 1 did, and recipes now set them otherwise. A run that is older keeps the default.
+REVISED = ("method.pool_passes", "model.zero_init_last")
 _SYNONYMS = {"learning_rate": "lr", "epochs": "steps"}
 
 
@@ -123,8 +125,13 @@ def may_change(key: str) -> bool:
     return key in ("train.zero_stage", "train.precision") or key.partition(".")[0] in free
 
 
+def with_value(config: Config, key: str, value: object) -> Config:
+    section, name = key.split(".")
+    return config.model_copy(update={section: getattr(config, section).model_copy(update={name: value})})
+
+
 def with_steps(config: Config, steps: int) -> Config:
-    return config.model_copy(update={"train": config.train.model_copy(update={"steps": steps})})
+    return with_value(config, "train.steps", steps)
 
 
 def _settled(config: Config) -> Config:

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from ..console import warn
 from ..data.ids import Ids
 from ..data.shards import Shards
 from ..data.split import Split, draw_split
@@ -13,8 +14,9 @@ from ..errors import Failed, TaxoscopeError, Unreachable, some
 from ..methods.settings import Setup
 from ..storage import parse_json
 from ..urls import is_url
-from .config import Config, may_change
+from .config import Config, may_change, with_value
 from .run import Run
+from .tracking.names import as_typed
 
 if TYPE_CHECKING:
     from ..data.faults import Faults
@@ -95,6 +97,20 @@ def _resolve(config: Config, split: Split, ranks: int) -> Config:
     return config.model_copy(update={"classes": classes, "split": settings, "method": method})
 
 
+def _as_begun(config: Config, run: Run) -> Config:
+    """A recipe that has been revised since `run` began still resumes it."""
+    if not (keys := run.predates()):
+        return config
+    before, now = run.config().flat(), config.flat()
+    kept = {key: before[key] for key in keys if key in now and now[key] != before[key]}
+    for key, value in kept.items():
+        config = with_value(config, key, value)
+    if kept:
+        settings = " ".join(f"{key}={as_typed(value)}" for key, value in kept.items())
+        warn(f"{run.folder} began under an earlier release, and keeps {settings}. Only a new run can change that.")
+    return config
+
+
 def prepare(config: Config, data: str, folder: Path, ranks: int) -> Job:
     if config.train.batch_size < ranks:
         raise TaxoscopeError(
@@ -109,7 +125,7 @@ def prepare(config: Config, data: str, folder: Path, ranks: int) -> Job:
         raise Failed(str(error)) if run.started else error from None  # a failure is one that Slurm tries again
     shards.verify(VERIFIED_BYTES)
     split = draw_split(shards, config.split, needs_labels=not config.method.needs_guide)
-    job = Job(_resolve(config, split, ranks), shards, split, run)
+    job = Job(_resolve(_as_begun(config, run), split, ranks), shards, split, run)
     job.check_resume()
     return job
 

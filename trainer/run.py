@@ -15,7 +15,7 @@ from pydantic import BaseModel, Field
 from ..errors import NewerFormat, TaxoscopeError
 from ..storage import SHARED, locked, parse_json, read_checked, replacing, require_utf8, write_json
 from ..urls import without_secrets
-from .config import Config, validate
+from .config import REVISED, Config, flatten, validate
 
 FORMAT = 1
 ROUND_FORMAT = 2  # of a run of `discover`, which may have trained nothing and shares files with its other rounds
@@ -48,6 +48,7 @@ class _Record(BaseModel):
     split: _Split
     model: dict[str, Any]
     settings: dict[str, Any] | None = None  # as in config.json. Release 1 did not store them here.
+    predates: list[str] = []
 
 
 class _Settings(BaseModel):
@@ -181,7 +182,7 @@ class Run:
     def record(self) -> dict[str, Any]:
         return read_checked(self.record_file, _Record, ROUND_FORMAT)
 
-    def config(self) -> Config:
+    def _settings(self) -> dict[str, Any]:
         record = self.record()  # refuses a newer format by name, before its keys look like mistakes
         if self.config_file.exists():
             settings = read_checked(self.config_file, _Settings)
@@ -190,6 +191,17 @@ class Run:
                 f"{self.config_file} is missing, so nothing says what the run's settings were. Restore it, or give "
                 "--run a new folder."
             )
+        return settings
+
+    def predates(self) -> list[str]:
+        """The `REVISED` keys that did not exist when the run began. A resume stores them, so the record lists them."""
+        if not self.started:
+            return []
+        stored, noted = dict(flatten(self._settings())), self.record().get("predates", [])
+        return [key for key in REVISED if key in self.config().flat() and (key in noted or key not in stored)]
+
+    def config(self) -> Config:
+        settings = self._settings()
         try:
             return validate(settings)
         except TaxoscopeError as error:
@@ -213,7 +225,7 @@ class Run:
         settings = config.model_dump(mode="json")
         settings["tracking"]["uri"] = config.tracking.uri and without_secrets(config.tracking.uri)
         version = ROUND_FORMAT if config.method.name == "discover" else FORMAT
-        write_json(self.record_file, {"format": version, **record, "settings": settings})
+        write_json(self.record_file, {"format": version, **record, "settings": settings, "predates": self.predates()})
         write_json(self.config_file, settings)
 
     def log(self, line: Mapping[str, Any]) -> None:
