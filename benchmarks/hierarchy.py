@@ -1,6 +1,6 @@
 """Does TIDA's hierarchy help? Rows a, g and h of its Table 3, on four CIFAR-100 superclasses. Running it again resumes.
 
-python -m benchmarks.hierarchy CIFAR100_SHARDS RUNS scratch|pretrained SEEDS
+python -m benchmarks.hierarchy CIFAR100_SHARDS RUNS scratch|pretrained SEEDS [KEY=VALUE ...]
 """
 
 import sys
@@ -9,6 +9,7 @@ from pathlib import Path
 import taxoscope
 from taxoscope.data.taxonomy import Taxonomy
 from taxoscope.launcher import api
+from taxoscope.trainer.recipes import settings_in
 from taxoscope.trainer.tracking.tables import as_markdown
 
 from .photos import SMALL
@@ -32,7 +33,7 @@ KINDS = {
 }
 
 
-def main(shards: str, runs: str, kind: str, seeds: str) -> None:
+def main(shards: str, runs: str, kind: str, seeds: str, *overrides: str) -> None:
     (folder := Path(runs)).mkdir(parents=True, exist_ok=True)
     if not (data := folder / "shards").exists():
         names = sorted(
@@ -48,6 +49,7 @@ def main(shards: str, runs: str, kind: str, seeds: str) -> None:
         for row in "agh":
             settings = sizes | dict(word.split("=") for word in rows[row])
             settings |= {"seed": seed, "train.precision": "fp32", "tracking.enabled": False}
+            settings |= settings_in(overrides)
             taxoscope.train(recipe, data, folder / f"{kind}-{row}-{seed}", overrides=settings)
     print(as_markdown(api.compare(*sorted(run.parent for run in folder.glob(f"{kind}-*/results.json")))))
 
