@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from torch._prims_common import suggest_memory_format
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 aten = torch.ops.aten
@@ -48,6 +49,9 @@ def _shapes(operator, arguments, keywords):
     if "device" in options:
         options["device"] = torch.device("meta")
     results = operator(*shapes, **options)
+    if operator.overloadpacket is aten.convolution and torch.channels_last in map(suggest_memory_format, shapes[:2]):
+        # The meta device loses this layout, and a replay would then round otherwise than the passes it recorded.
+        results = results.contiguous(memory_format=torch.channels_last)
     return tree_map_only(torch.Tensor, lambda x: _Shape(x.untyped_storage().nbytes(), layout_of(x)), results)
 
 

@@ -76,6 +76,8 @@ class CUDAGraph:
             return
         with _disable_current_modes(), torch._C.DisableTorchFunction(), torch._C._DisableAutocast(), torch.no_grad():
             for operator, inputs, outputs, _ in self._nodes:
+                if torch.Tag.inplace_view in operator.tags:  # it moves no data, and each operand has its layout
+                    continue
                 results = compute(operator, *tree_map_only(Operand, Operand.tensor, inputs))
                 for output, result in zip(outputs, tree_leaves(results), strict=True):
                     if isinstance(output, Operand) and result is not None and result.numel():
