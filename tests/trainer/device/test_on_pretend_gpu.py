@@ -33,6 +33,7 @@ from benchmarks import host
 from taxoscope import TaxoscopeError
 
 FEW = SHORT | {"train.steps": 4, "train.batch_size": 4, "method.sweep_every": 2, "checkpoint.every": 2}
+STEADY = {"model.zero_init_last": True}  # from 1, batch normalisation of so few images inflates rounding
 GB = 2**30
 
 
@@ -65,7 +66,7 @@ def photos(once):
     [
         ("digits_tida", {"method.prior": "estimated", "train.zero_stage": 2}, 3),
         ("digits_tida", {"method.imbalance": 3, "train.zero_stage": 1, "classes": "auto"}, 3),
-        ("cifar100_trssl", {"model.backbone": "test_resnet", "train.lr": 0.01}, 3),
+        ("cifar100_trssl", STEADY | {"model.backbone": "test_resnet", "train.lr": 0.01}, 3),
         ("cifar100_gcd_tida", {"method.cache_views": 2, "train.lr": 0.003}, 0),  # or batch norm inflates rounding
         ("cifar100_simgcd", {}, 0),
         ("cifar100_hier_taxogcd", {}, 0),
@@ -95,7 +96,7 @@ def train_wide(*arguments):
 
 
 def test_the_imagenet_recipe_gives_the_cpus_loss_and_gradient_at_its_own_size(pretend_gpu, rank, photos, tmp_path):
-    settings = FEW | {"train.precision": "fp32", "train.steps": 1, "train.batch_size": 2, "split.per_class": 3}
+    settings = FEW | STEADY | {"train.precision": "fp32", "train.steps": 1, "train.batch_size": 2, "split.per_class": 3}
     rank(taxoscope.train, "imagenet100_tida", photos, tmp_path / "cpu", overrides=settings)
     assert pretend_gpu(train_wide, "imagenet100_tida", photos, tmp_path / "gpu", settings)[1] == 3 * (1 + 1)
     assert losses(tmp_path / "gpu") == pytest.approx(losses(tmp_path / "cpu"), rel=1e-4)
