@@ -1,11 +1,15 @@
-"""k-means on frozen features, SimGCD and Taxo-GCD, with DINOv2-S at 126 pixels. Running it again resumes.
+"""Methods on a pretrained ViT beside k-means on its frozen features. Running it again resumes.
 
-python -m benchmarks.gcd_table SHARDS RUNS cifar100_lt|cifar100_hier SEEDS [KEY=VALUE ...]
+python -m benchmarks.gcd_table SHARDS RUNS cifar100_lt|cifar100_hier|cub SEEDS METHODS [KEY=VALUE ...]
+
+METHODS is some of simgcd,taxogcd,taxoscope. Unless keys say otherwise, the runs are short ones of DINOv2-S.
 """
 
 import json
 import statistics
 import sys
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -38,40 +42,59 @@ SIZES = [
 ]
 
 
+ADAPTATIONS = {
+    "taxogcd": {"adapted": False},
+    "taxoscope": {"adapted": False, "adapted_on_the_stream": True},
+}  # whether each is cumulative
+
+
 @torch.no_grad()
 def k_means(run: Path, seed: int) -> dict[str, Any]:
-    """Told K, and fitted to the very images that are scored, as the papers do."""
+    """Told K. The methods see only the training images, and the papers fit k-means to those that are scored."""
     job = reopen(run, None)
     split, trunk = job.split, build_backbone(job.config.model).to(DEVICE)
     trunk.mixed_precision = has_bfloat16(DEVICE)
     last, loader = LastBlock(trunk), make_loader(job, DEVICE, Ranks())
-    cache = TrunkCache(loader, trunk, 1)
-    cache.fill([(split.scored, 1)])
+    cache, training = TrunkCache(loader, trunk, 1), np.union1d(split.pools.labelled, split.pools.unlabelled)
+    cache.fill([(training, 1), (split.scored, 1)])
     loader.cached = cache.open()
-    tokens = (views[0].float() for _, views in loader.scan(split.scored, ("centre",), "k-means"))
-    features = F.normalize(torch.cat([last(last.prepare(chunk)) for chunk in tokens])).cpu().numpy()
-    confusion = np.zeros((len(split.classes),) * 2, np.int64)
-    np.add.at(
-        confusion, (split.truth, KMeans(len(split.classes), n_init=3, random_state=seed).fit_predict(features)), 1
-    )
-    return score(confusion, len(split.pools.known), split.protocol)
+
+    def features(ids: np.ndarray) -> np.ndarray:
+        tokens = (views[0].float() for _, views in loader.scan(ids, ("centre",), "k-means"))
+        return F.normalize(torch.cat([last(last.prepare(chunk)) for chunk in tokens])).cpu().numpy()
+
+    scored, rows = features(split.scored), {}
+    for row, fitted in (("k_means", features(training)), ("k_means_transductive", scored)):
+        confusion = np.zeros((len(split.classes),) * 2, np.int64)
+        chosen = KMeans(len(split.classes), n_init=3, random_state=seed).fit(fitted).predict(scored)
+        np.add.at(confusion, (split.truth, chosen), 1)
+        rows[row] = score(confusion, len(split.pools.known), split.protocol)
+    return rows
 
 
-def one_seed(shards: str, runs: Path, data: str, seed: int, overrides: tuple[str, ...]) -> dict[str, Any]:
-    file = runs / f"{data}-{seed}.json"
+def _trained(shards: str, run: Path, data: str, method: str, overrides: list[str]) -> dict[str, Any]:
+    rows = {method: taxoscope.train(f"{data}_{method}", shards, run, overrides=overrides)}
+    for name, cumulative in ADAPTATIONS.get(method, {}).items():
+        rows[f"{method}_{name}"] = taxoscope.evaluate(run, adapt=True, cumulative=cumulative)
+    return rows
+
+
+def _kept(file: Path, measure: Callable[[], dict[str, Any]]) -> dict[str, Any]:
     if not file.exists():
-        folders = {method: runs / f"{data}_{method}-{seed}" for method in ("simgcd", "taxogcd")}
-        rows = {
-            method: taxoscope.train(f"{data}_{method}", shards, run, overrides=[*SIZES, f"seed={seed}", *overrides])
-            for method, run in folders.items()
-        }
-        rows["taxogcd_adapted"] = taxoscope.evaluate(folders["taxogcd"], adapt=True)
-        write_json(file, {"k_means": k_means(folders["simgcd"], seed), **rows})
+        write_json(file, measure())
     return dict(json.loads(file.read_text()))
 
 
-def main(shards: str, runs: str, data: str, seeds: str, *overrides: str) -> None:
-    results = [one_seed(shards, Path(runs), data, int(seed), overrides) for seed in seeds.split(",")]
+def one_seed(shards: str, runs: Path, data: str, seed: int, methods: str, overrides: tuple[str, ...]) -> dict[str, Any]:
+    rows: dict[str, Any] = {}
+    for method in methods.split(","):
+        run, settings = runs / f"{data}_{method}-{seed}", [*SIZES, f"seed={seed}", *overrides]
+        rows |= _kept(run.with_suffix(".json"), partial(_trained, shards, run, data, method, settings))
+    return _kept(runs / f"{data}_k_means-{seed}.json", partial(k_means, run, seed)) | rows
+
+
+def main(shards: str, runs: str, data: str, seeds: str, methods: str, *overrides: str) -> None:
+    results = [one_seed(shards, Path(runs), data, int(seed), methods, overrides) for seed in seeds.split(",")]
     for row, first in results[0].items():
         cells = []
         for name in (name for name, value in first.items() if isinstance(value, float)):

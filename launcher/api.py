@@ -233,7 +233,7 @@ def evaluate(
 ) -> dict[str, Any]:
     """Score a run, on its own data unless `data` is given. Nothing in the run is changed.
 
-    `adapt` takes one label-free step on each batch before scoring it. `cumulative` keeps those steps.
+    `adapt` adapts to each batch, without its labels, before scoring it. `cumulative` carries that on to the next.
     """
     from ..trainer.job import reopen
 

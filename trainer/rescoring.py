@@ -54,7 +54,8 @@ def rescore(job: Job, adaptation: Adaptation | None, trust_code: bool) -> dict[s
         raise TaxoscopeError(
             f"{job.shards.location} has another tree than {run.folder} was trained on. Pack it with that."
         )
-    needs = [(job.split.scored, job.config.method.cached_views() if adaptation else 1)]
+    augmented = adaptation and classifier.views_to_adapt() != ("centre",)
+    needs = [(job.split.scored, job.config.method.cached_views() if augmented else 1)]
     parents = job.parents if description.tree else None
     if job.split.tree and not job.split.drawn and parents is None:
         needs.append((job.split.pools.unlabelled, 1))

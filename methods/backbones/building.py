@@ -170,7 +170,7 @@ def build_backbone(settings: ModelSettings, needs_weights: bool = False) -> Back
             return Backbone(architecture, found.description)
     if needs_weights and settings.pretrained is None:
         warn(
-            f"model.backbone={name} has random weights, and this method trains only its last block. "
+            f"model.backbone={name} has random weights, and this method is meant for pretrained ones. "
             "Set model.pretrained=true, or name a tag or a hub id."
         )
     backbone = Backbone(

@@ -1,4 +1,4 @@
-"""Self-training: learn the given labels and a guess for each other image, and now and then guess again."""
+"""Self-training: guess the category of each unlabelled image once, and then learn the labels and the guesses."""
 
 from dataclasses import replace
 
@@ -18,6 +18,7 @@ from ..survey.metric import sums_by
 from .network import SelfTrainingNetwork
 from .proposals import propose, whitening
 from .settings import SelfTrainingSettings
+from .stream import SHARPNESS
 
 MOST_IMAGES = 150_000  # whose features are compared with each other
 VOTERS, VOTING_ROUNDS = 10, 3
@@ -28,10 +29,13 @@ def _sample(pools: Pools, seed: int) -> Pools:
     """The same share of both pools, and a label of every class."""
     share = MOST_IMAGES / (len(pools.labelled) + len(pools.unlabelled))
     labelled, unlabelled = (
-        ids[SampleRng.at(ids, seed, "self-training").uniform("kept") < share] for ids in (pools.labelled, pools.unlabelled)
+        ids[SampleRng.at(ids, seed, "self-training").uniform("kept") < share]
+        for ids in (pools.labelled, pools.unlabelled)
     )
     firsts = pools.labelled[np.unique(pools.labels[pools.labelled], return_index=True)[1]]
-    return replace(pools, labelled=np.union1d(labelled, firsts), unlabelled=np.union1d(unlabelled, pools.unlabelled[:1]))
+    return replace(
+        pools, labelled=np.union1d(labelled, firsts), unlabelled=np.union1d(unlabelled, pools.unlabelled[:1])
+    )
 
 
 def guess(rows: Tensor, labels: Tensor, weights: Tensor, log_prior: Tensor) -> tuple[Tensor, Tensor]:
@@ -57,7 +61,6 @@ class SelfTraining(Method):
     final: SelfTrainingNetwork
     guesses: Tensor  # by image id: its label, or else its likeliest category
     chances: Tensor  # how likely that is
-    log_prior: Tensor  # of the categories among the unlabelled images, up to a constant
 
     def __init__(self, backbone: Backbone, settings: SelfTrainingSettings, context: Context) -> None:
         super().__init__(backbone, settings, context)
@@ -67,10 +70,9 @@ class SelfTraining(Method):
             "labelled": Stream(labelled, ("weak",)),
             "unlabelled": Stream(context.batch_size - labelled, ("weak",)),
         }
-        self.term_names, self.sweep_every, self.sweep_views = ["label", "guess"], settings.sweep_every, 1
+        self.term_names = ["label", "guess"]
         self.register_buffer("guesses", upload(self.pools.labels.clip(0), torch.device("cpu")))
         self.register_buffer("chances", torch.ones(len(self.guesses)))
-        self.register_buffer("log_prior", torch.zeros(context.classes))
         self._ids = np.union1d(self.pools.labelled, self.pools.unlabelled)
 
     def rate_share(self, parameter: str) -> float:
@@ -99,16 +101,6 @@ class SelfTraining(Method):
         ranks = self.context.ranks
         buffer.copy_(ranks.sum(value.to(buffer) * (ranks.index == 0)))
 
-    def _guess_again(self, rows: Tensor, labels: Tensor) -> None:
-        network, places = self.final, torch.from_numpy(self._ids)
-        weights = network.logits(torch.eye(rows.shape[1], device=self.chances.device)).T
-        choices, chances = guess(rows, labels, weights.cpu(), self.log_prior.cpu())
-        self._set(self.guesses, self.guesses.cpu().index_put((places,), choices))
-        self._set(self.chances, self.chances.cpu().index_put((places,), chances))
-        self._set(network.sizes, sums_by(choices, chances[:, None], len(weights))[:, 0] + 1)
-        sums = sums_by(choices, rows * chances[:, None], len(weights)) + 1e-3 * network.means.cpu()
-        self._set(network.means, F.normalize(sums))
-
     @torch.no_grad()
     def prepare(self, scan: Scan) -> None:
         network, (features, labels) = self.final, self._embedded(scan)
@@ -117,10 +109,10 @@ class SelfTraining(Method):
         rows = F.normalize((features - centre) @ whiten)
         means = F.normalize(sums_by(labels[labels >= 0], rows[labels >= 0], network.known))
         centres, sizes = propose(rows, labels, means, self.context.classes - network.known, self.context.seed)
+        choices, chances = guess(rows, labels, SHARPNESS * centres, (sizes + 1).log())
+        places = (torch.from_numpy(self._ids),)
+        self._set(self.guesses, self.guesses.cpu().index_put(places, choices))
+        self._set(self.chances, self.chances.cpu().index_put(places, chances))
         self._set(network.prototypes, centres)
-        self._set(self.log_prior, (sizes + 1).log())
-        self._guess_again(rows, labels)
-
-    @torch.no_grad()
-    def sweep(self, scan: Scan) -> None:
-        self._guess_again(*self._embedded(scan))
+        self._set(network.sizes, sums_by(choices, chances[:, None], len(centres))[:, 0] + 1)
+        self._set(network.means, F.normalize(sums_by(choices, rows * chances[:, None], len(centres)) + 1e-3 * centres))

@@ -34,7 +34,9 @@ class SelfTrainingNetwork(Classifier):
 
     def embed(self, inputs: Tensor) -> Tensor:
         """From images, or from the trunk's cached output for them."""
-        return F.normalize((F.normalize(self.last(self.last.tokens(self.backbone, inputs))) - self.centre) @ self.whitening)
+        return F.normalize(
+            (F.normalize(self.last(self.last.tokens(self.backbone, inputs))) - self.centre) @ self.whitening
+        )
 
     def logits(self, features: Tensor) -> Tensor:
         """As if all categories were equally common."""

@@ -63,4 +63,6 @@ def propose(rows: Tensor, labels: Tensor, means: Tensor, novel: int, seed: int) 
     novelty = _standard(apart + apart[closest[:, :3]].mean(dim=1)) + min(2, count / novel / BROAD) * _standard(lacking)
     candidates = free[novelty.topk(count).indices]
     centres = merged_kmeans(candidates, novel, seed)
-    return torch.cat([means, centres]), torch.cat([sizes, search(candidates, centres, 1)[:, 0].bincount(minlength=novel)])
+    return torch.cat([means, centres]), torch.cat(
+        [sizes, search(candidates, centres, 1)[:, 0].bincount(minlength=novel)]
+    )

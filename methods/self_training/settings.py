@@ -2,7 +2,7 @@
 
 from typing import Literal, Self
 
-from pydantic import Field, field_validator
+from pydantic import Field
 
 from ...errors import TaxoscopeError
 from ...settings import Share
@@ -11,12 +11,10 @@ from ..settings import MethodSettings, Setup
 
 class SelfTrainingSettings(MethodSettings):
     name: Literal["self_training"] = "self_training"
-    backbone_rate: Share = 0.03
+    backbone_rate: Share = 0.1
     """The share of `train.lr` that the last block gets."""
     cache_views: int = Field(default=0, ge=0, le=64)
     """Store the frozen trunk's output for this many fixed views of each image."""
-    sweep_every: int = Field(default=250, ge=0)
-    """Steps between sweeps that guess each unlabelled image's category again. 0 keeps the first guesses."""
     novel_bonus: float = Field(default=0.0, ge=0, le=2)
     """Added to the novel categories' cosines when answering. It helps those that training saw few images of."""
 

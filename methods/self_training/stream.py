@@ -14,6 +14,7 @@ SHARPNESS = 30  # turns cosines into logits
 MOST_ROWS = 8192  # of the stream that are kept: the newest
 WELL_KNOWN = 20  # training images of the average novel category. With fewer, the stream must find them anew.
 FIRST_LOOK, GROWTH = 3, 1.3  # it does so at that many rows a category, and whenever they have grown by that factor
+INERTIA = 1.5  # of a mean, against the sum of its rows
 EVENNESS = 0.7  # 1 makes all categories equally common in the stream, and 0 leaves them alone
 
 
@@ -47,7 +48,7 @@ class Stream:
             totals = bias.exp() * (odds.T @ (odds @ bias.exp()).reciprocal())
             bias = EVENNESS * (bias + ((len(rows) / len(means) + 1) / (totals + 1)).log())
         shares = F.normalize(odds * bias.exp(), p=1, eps=1e-30)
-        return {"means": F.normalize(self._pinned + shares.T @ rows + means / 2), "bias": bias}
+        return {"means": F.normalize(self._pinned + shares.T @ rows + INERTIA * means), "bias": bias}
 
     def refit(self, batch: Tensor, before: Weights | None) -> Weights:
         """`before` is what the last call returned. `since` counts the rows since the novel categories were found."""

@@ -25,12 +25,16 @@ class Benchmark(NamedTuple):
 
 BENCHMARKS = {  # by the first part of a recipe's name
     "aircraft": Benchmark(100, 6_667, 3_333),
+    "aircraft_ssb": Benchmark(100, 6_667, 3_333),
     "awa2_lt": Benchmark(50, 24_622, None),
     "cars": Benchmark(196, 8_144, 8_041),
+    "cars_ssb": Benchmark(196, 8_144, 8_041),
     "cifar10": Benchmark(10, 50_000, 10_000),
     "cifar100": Benchmark(100, 50_000, 10_000),
     "cifar100_hier": Benchmark(100, 50_000, 10_000),
     "cifar100_lt": Benchmark(100, 10_847, 10_000),
+    "cub": Benchmark(200, 5_994, 5_794),
+    "herbarium19": Benchmark(683, 34_225, 2_679),
     "imagenet100": Benchmark(100, None, 5_000, "imagenet100_tida"),
     "pets": Benchmark(37, 3_680, 3_669),
     "tinyimagenet": Benchmark(200, 100_000, 10_000),
