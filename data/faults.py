@@ -21,7 +21,8 @@ class Faults(NamedTuple):
 
     @property
     def sound(self) -> np.ndarray:
-        return np.logical_and(self.quality == "", self.copy_of < 0)
+        sound: np.ndarray = (self.quality == "") & (self.copy_of < 0)
+        return sound
 
 
 def find_faults(records: np.ndarray, paths: Sequence[str], limits: Limits, standing: np.ndarray) -> Faults:

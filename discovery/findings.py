@@ -3,7 +3,7 @@
 import json
 from collections.abc import Collection, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from zipfile import BadZipFile
 
 import numpy as np
@@ -46,7 +46,7 @@ class Findings(NamedTuple):
         return places
 
     def save(self, path: Path) -> None:
-        arrays = self._asdict() | {"limits": json.dumps(self.limits)}
+        arrays: dict[str, Any] = self._asdict() | {"limits": json.dumps(self.limits)}
         for prefix in (_HEAD, _MEMORY, _FAULTS):
             arrays |= {prefix + name: np.asarray(part) for name, part in arrays.pop(prefix[:-1])._asdict().items()}
         with replacing(path) as scratch, scratch.open("wb") as file:

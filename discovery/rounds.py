@@ -30,6 +30,7 @@ from ..trainer.run import ROUND_FORMAT, Run
 from .corrections import Corrections, former_parents, gather_corrections
 from .given import Given, Wishes
 from .identity import Photos
+from .originals import note_origin
 from .passed_back import edited_in_place, warn_of_unread_edits
 from .sharing import lighten_last_round
 
@@ -211,6 +212,7 @@ def _open(wishes: Wishes, run: Run, ranks: int) -> Job:
         elif not run.given_file.exists():
             _note_input(run, _fingerprint(shards))  # before the photos that release 1's mark depends on may change
         wishes.store()
+        note_origin(run, name)
         if packed:
             corrections, pool = packed
             corrections.store(run)  # in this order, a kill at any point loses nothing

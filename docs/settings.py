@@ -4,6 +4,7 @@ import json
 
 from pydantic import BaseModel
 
+from taxoscope.methods.self_training.settings import SelfTrainingSettings
 from taxoscope.methods.settings import DiscoverSettings, GcdSettings, TidaSettings
 from taxoscope.trainer.config import Config
 
@@ -44,6 +45,7 @@ def page() -> str:
         if name == "method":
             parts.append(table("`method`, for TIDA and TRSSL", TidaSettings, "method."))
             parts.append(table("`method`, for SimGCD and Taxo-GCD", GcdSettings, "method."))
+            parts.append(table("`method`, for the `_taxoscope` recipes", SelfTrainingSettings, "method."))
             parts.append(table("`method`, for `discover`", DiscoverSettings, "method."))
         elif isinstance(field.default, BaseModel):
             parts.append(table(f"`{name}`", type(field.default), f"{name}."))

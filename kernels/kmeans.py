@@ -39,7 +39,7 @@ def semi_supervised_kmeans(
 
 
 def merged_kmeans(rows: Tensor, clusters: int, seed: int) -> Tensor:
-    """Unit centres, on the CPU. It starts from twice as many and joins the closest, so fewer small clusters are lost."""
+    """Unit centres, on the CPU. It starts from twice as many and joins the closest, which keeps small clusters."""
     generator, tries = torch.Generator().manual_seed(seed), []
     for _ in range(_RESTARTS):
         centres = seed_centres(rows, rows[:0], 2 * clusters, generator, power=2)

@@ -8,7 +8,7 @@ from ..backbones.building import Backbone
 from ..backbones.last_block import LastBlock
 from ..method import TEMPERATURE, Categories, Classifier, Weights
 from .settings import SelfTrainingSettings
-from .stream import SHARPNESS, Stream
+from .stream import SHARPNESS, StreamMixture
 
 
 class SelfTrainingNetwork(Classifier):
@@ -50,7 +50,7 @@ class SelfTrainingNetwork(Classifier):
     def adapted(self, views: Tensor, weights: Weights | None) -> tuple[dict[str, Tensor], Weights]:
         """Refit the categories to the batch, and to what `weights` remember of earlier ones."""
         features = self.embed(views[0])
-        stream = Stream(*(part.detach().cpu() for part in (self.prototypes, self.means, self.sizes)), self.known)
+        stream = StreamMixture(self.prototypes.detach().cpu(), self.means.cpu(), self.sizes.cpu(), self.known)
         state = stream.refit(features.cpu(), weights)
         logits = stream.logits(features.cpu(), state).to(features.device)
         return {"target": TEMPERATURE * logits, "features": features}, state

@@ -18,7 +18,7 @@ INERTIA = 1.5  # of a mean, against the sum of its rows
 EVENNESS = 0.7  # 1 makes all categories equally common in the stream, and 0 leaves them alone
 
 
-class Stream:
+class StreamMixture:
     """A mixture of the stream's rows, in which each category's training images stay where they were."""
 
     def __init__(self, prototypes: Tensor, means: Tensor, sizes: Tensor, known: int) -> None:

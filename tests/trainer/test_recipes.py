@@ -33,6 +33,8 @@ SCHEDULES = {
 }
 OWN = {
     "cifar100_gcd_tida": (20_480, 1024, 0.001, 0.1, 0.001),
+    **{f"{data}_taxoscope": (600, 30, 0, 0.03, 0) for data in (*SSB, "cifar100_lt")},
+    **{f"{data}_taxoscope": (1500, 75, 0, 0.03, 0) for data in ("cifar100", "cifar100_hier")},
     "digits_simgcd": (600, 30, 1e-4, 0.03, 1e-4),
     "digits_tida": (600, 30, 0.001, 0.03, 0.001),
     "discover": (300, 30, 1e-4, 0.1, 1e-4),

@@ -1,0 +1,101 @@
+"""Taxoscope's own method, on features whose truth is known, and in whole runs."""
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from forked import forked
+from helpers import losses, photo_folder
+from sklearn.metrics import adjusted_rand_score
+
+import taxoscope
+from taxoscope.data.split import Pools
+from taxoscope.kernels.kmeans import merged_kmeans
+from taxoscope.methods.self_training import method, stream
+from taxoscope.methods.self_training.proposals import label_rate, propose, whitening
+
+
+def draw(sizes, seed, noise=0.7):
+    """The classes' centres are the same for every seed."""
+    centres = torch.randn(len(sizes), 48, generator=torch.Generator().manual_seed(99))
+    random = torch.Generator().manual_seed(seed)
+    truth = torch.arange(len(sizes)).repeat_interleave(torch.tensor(sizes))[
+        torch.randperm(sum(sizes), generator=random)
+    ]
+    return F.normalize(centres[truth] + noise * torch.randn(len(truth), 48, generator=random)), truth
+
+
+def means_of(rows, truth, count):
+    return F.normalize(torch.stack([rows[truth == label].sum(dim=0) for label in range(count)]))
+
+
+def test_whitening_inverts_the_shrunken_scatter_within_classes():
+    rows, truth = draw([50] * 4, 0)
+    rows, labels = rows * torch.linspace(0.2, 3, 48), torch.where(truth < 3, truth, -1)
+    scatter = sum(np.cov(rows[truth == label].T) for label in range(3))
+    expected = np.linalg.inv(scatter / np.trace(scatter) * 48 + (0.3 + 48 / 147) * np.eye(48))
+    found = whitening(rows, labels)
+    assert (found @ found.T).numpy() == pytest.approx(expected, abs=1e-4)
+
+
+@pytest.mark.parametrize("rate", [0.2, 0.5])
+def test_novel_classes_are_proposed_where_labels_are_missing(rate):
+    rows, truth = draw([300] * 6 + [200, 120, 60], 0)
+    given = (truth < 6) & (torch.rand(len(truth), generator=torch.Generator().manual_seed(0)) < rate)
+    labels = torch.where(given, truth, -1)
+    assert label_rate(given, (truth < 6).float()) == pytest.approx(rate, abs=0.03)
+    centres, sizes = propose(rows, labels, means_of(rows, labels, 6), 3, seed=0)
+    choices, _ = method.guess(rows, labels, 30 * centres, (sizes + 1).log())
+    assert adjusted_rand_score(truth, choices) == 1 and sizes.sum() == pytest.approx(int((~given).sum()), abs=0.1)
+
+
+def test_neighbours_outvote_a_classifier_that_hesitates():
+    rows, truth = draw([30, 30], 0)
+    labels = torch.where(torch.arange(60) % 2 == 0, truth, -1)
+    choices, chances = method.guess(rows, labels, torch.zeros(2, 48), torch.tensor([0.0, 0.1]))
+    assert choices.tolist() == truth.tolist() and (chances[labels >= 0] == 1).all() and chances.min() > 0.9
+
+
+@pytest.mark.parametrize("sizes", [[400, 6, 6, 6, 6], [1, 1, 1], [9] * 60])
+def test_merged_k_means_keeps_small_clusters(sizes):
+    rows, truth = draw(sizes, 0, noise=0.2)
+    assert adjusted_rand_score(truth, (rows @ merged_kmeans(rows, len(sizes), 0).T).argmax(dim=1)) == 1
+
+
+@pytest.mark.parametrize("trained_on", [1, 50])
+def test_the_stream_finds_what_training_missed_in_bounded_memory(trained_on, monkeypatch):
+    """Novel categories that training knew well keep their numbers."""
+    monkeypatch.setattr(stream, "MOST_ROWS", 300)
+    rows, truth = draw([100] * 10, 1)
+    means = means_of(*draw([50] * 10, 0), 10)
+    if trained_on == 1:
+        means[6:] = F.normalize(means[:4] + means[1:5])
+    fitted, state, chosen = stream.StreamMixture(means, means, torch.tensor([50.0] * 6 + [trained_on] * 4), 6), None, []
+    for batch in rows.split(50):
+        state = fitted.refit(batch, state)
+        chosen.append(fitted.logits(batch, state).argmax(dim=1))
+    late, named = torch.cat(chosen)[200:], 6 if trained_on == 1 else 10
+    assert adjusted_rand_score(truth[200:], late) == 1 and (late == truth[200:])[truth[200:] < named].all()
+    assert len(state["rows"]) == 300
+
+
+def test_a_huge_set_is_sampled_without_losing_a_class(monkeypatch):
+    monkeypatch.setattr(method, "MOST_IMAGES", 1000)
+    labels = np.r_[np.arange(40), np.zeros(1960, int), np.full(8000, -1)]
+    kept = method._sample(Pools(np.arange(2000), np.arange(2000, 10_000), labels, ()), seed=0)
+    assert len(set(labels[kept.labelled])) == 40 and len(kept.unlabelled) == pytest.approx(800, rel=0.1)
+
+
+def test_it_learns_alike_on_two_ranks_and_adapts_without_changing_the_run(tmp_path, vit_folder, rank, monkeypatch):
+    monkeypatch.setenv("TAXOSCOPE_CACHE", str(tmp_path / "cache"))
+    data = taxoscope.pack(photo_folder(tmp_path / "in", classes=4, train=24, test=8, size=(32, 32)), tmp_path / "data")
+    settings = [f"model.backbone={vit_folder}", "model.image_size=32", "split.known_classes=3", "train.steps=6"]
+    settings += ["split.taxonomy=null", "train.batch_size=10", "log.every=1", "tracking.enabled=false"]
+    settings += ["train.precision=fp32", "method.cache_views=1"]
+    alone = rank(taxoscope.train, "cifar100_hier_taxoscope", data, tmp_path / "one", overrides=settings)
+    forked("train", "cifar100_hier_taxoscope", "--data", data, "--run", tmp_path / "two", *settings, count=2)
+    assert losses(tmp_path / "two") == pytest.approx(losses(tmp_path / "one"), rel=1e-3, abs=1e-6)
+    assert alone["all"] > 90 and alone["novel"] > 85
+    adapted = taxoscope.evaluate(tmp_path / "one", cumulative=True)
+    assert adapted["adaptation"] == "cumulative" and adapted["all"] > 90
+    assert taxoscope.evaluate(tmp_path / "one")["all"] == alone["all"]
