@@ -14,25 +14,15 @@ from ..console import say, warn
 from ..data.sources.labels import plain_path
 from ..data.sources.tables import read_records, write_table
 from ..errors import TaxoscopeError, some
-from ..storage import checksum
+from ..storage import checksum, write_json
 from ..trainer.publishing import note_read, publishing
 from ..trainer.run import Run
 from .edited import Change, Row, changes, read_rows, refuse_disagreement, renamed_since
+from .edits import ANCHORS, REJECTIONS, Edit, rejected_names
 from .given import Wishes
 from .identity import Past, Photo, Photos
 from .own_labels import OwnLabels, label_by_table
 from .passed_back import edited_in_place, is_edits, last_read
-
-ANCHORS = 10
-
-
-class Edit(NamedTuple):
-    path: str  # where the photo last was, for a reader
-    label: str
-    parent: str  # where a new label goes in a given tree
-    replaced: str  # the label that the photo had otherwise. If that changes, the edit lapses.
-    content: str
-
 
 Edits = dict[Photo, Edit]
 
@@ -65,7 +55,17 @@ def _stored(table: Path, rounds: list[Past], now: Photos) -> list[Change]:
     """From `edits.csv`. A row with no content is release 1's or a person's, and means the last photo at its path."""
     found = []
     for line, cells in read_records(table, ("path", "label"), Edit._fields):
-        row = Row(line, plain_path(cells["path"]), cells["label"], False, "", cells["parent"], "", cells["content"])
+        row = Row(
+            line,
+            plain_path(cells["path"]),
+            cells["label"],
+            False,
+            "",
+            cells["parent"],
+            "",
+            cells["content"],
+            cells["rejected"],
+        )
         past = None if row.content else next((past for past in rounds if past.has(row.path)), None)
         photo = Photo(row.content, "") if row.content else past.photo(row.path) if past else now.at(row.path)
         if re.fullmatch(r"d\d+-\d+", row.content):
@@ -96,7 +96,7 @@ def _as_edits(table: Path, found: list[Change], now: Photos) -> Edits:
     for row, photo in found:
         if photo:
             label = "" if now.source.no_class(row.category) else row.category
-            edits[photo] = Edit(row.path, label, row.parent, photo.label, photo.content)
+            edits[photo] = Edit(row.path, label, row.parent, photo.label, photo.content, row.rejected)
     return edits
 
 
@@ -162,6 +162,14 @@ def gather_corrections(now: Photos, run: Run, wishes: Wishes) -> Corrections:
         say(f"Using the {len(fresh):,} edited rows of {path} as labels.")
         edits = defaults | edits | fresh
     return Corrections(table, _apply(edits, now), read, taken)
+
+
+def store_rejections(edits: list[Edit], now: Photos, folder: Path) -> None:
+    """Among a round's shards, where they are part of its input."""
+    rejecting = [edit for edit in edits if edit.rejected and not edit.label]
+    paths = {now.source.item(image).path: rejected_names(e) for e in rejecting for image in now.copies(e.content)}
+    if paths:
+        write_json(folder / REJECTIONS, {"format": 1, "photos": dict(sorted(paths.items()))})
 
 
 def former_parents(now: Photos, classes: Collection[str], run: Run) -> dict[str, str]:

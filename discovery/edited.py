@@ -28,6 +28,7 @@ class Row(NamedTuple):
     parent: str
     node: str  # in a table of doubts, the suggestion
     content: str
+    rejected: str = ""  # in a table of edits
 
 
 class Change(NamedTuple):

@@ -36,9 +36,10 @@ class Findings(NamedTuple):
     labelled: np.ndarray  # which of `ids` are
     faults: Faults | None  # of all of the round's images
     limits: dict[str, float] | None  # of quality
+    counted: Ids  # the places in `ids` of the memory's rows
 
     def guide(self) -> Guide:
-        return Guide(self.ids, torch.from_numpy(self.targets), self.head, self.memory)
+        return Guide(self.ids, torch.from_numpy(self.targets), self.head, self.memory, self.counted)
 
     def new_categories(self) -> Ids:
         """By image: its place among the new categories, or less than 0."""
@@ -59,10 +60,13 @@ class Findings(NamedTuple):
                 head = Head(*(torch.from_numpy(stored[_HEAD + name]) for name in Head._fields))
                 arrays = [stored[name] for name in cls._fields[: cls._fields.index("head")]]
                 if "limits" not in stored:
-                    return cls._make([*arrays, head, None, np.zeros(len(arrays[0]), bool), None, None])
+                    return cls._make(
+                        [*arrays, head, None, np.zeros(len(arrays[0]), bool), None, None, np.arange(len(arrays[0]))]
+                    )
                 memory = Memory(*(torch.from_numpy(stored[_MEMORY + name]) for name in Memory._fields))
                 faults = Faults(*(stored[_FAULTS + name] for name in Faults._fields))
-                return cls._make([*arrays, head, memory, stored["labelled"], faults, json.loads(str(stored["limits"]))])
+                limits = json.loads(str(stored["limits"]))
+                return cls._make([*arrays, head, memory, stored["labelled"], faults, limits, stored["counted"]])
         except (BadZipFile, ValueError, EOFError, KeyError, TypeError, NotImplementedError, OSError):
             raise TaxoscopeError(f"{path} is damaged. Restore it, or remove it and run the command again.") from None
 
@@ -100,4 +104,5 @@ def name_findings(
         pools.labels[ids] >= 0,
         faults,
         limits,
+        survey.counted.numpy(),
     )

@@ -8,6 +8,7 @@ from pydantic import BaseModel
 from ..data.shards import Shards
 from ..errors import TaxoscopeError
 from ..storage import read_checked, write_json
+from ..trainer.job import reopen
 from ..trainer.run import Run
 from ..urls import is_url, without_secrets
 
@@ -42,6 +43,10 @@ def require_round(run: Run, command: str) -> None:
         raise TaxoscopeError(f"{run.folder} is a run of `train`, and {command} needs one of `discover`.")
     if not (run.finished and run.issued_file.exists()):
         raise TaxoscopeError(f"{run.folder} is not finished. Run its `discover` command again first.")
+
+
+def round_shards(run: Run) -> Shards:
+    return Shards(str(run.photos)) if run.photos.exists() else reopen(run.folder, None).shards
 
 
 def find_originals(run: Run, shards: Shards, given: str | Path | None) -> Path:

@@ -12,27 +12,38 @@ from ..inference.assigning import assign_images
 from ..inference.report.cards import thumbnails
 from ..inference.report.subject import Doubt
 from ..inference.stored import Description
+from ..storage import parse_json
 from ..trainer.finishing import Model
 from ..trainer.job import Job
 from ..trainer.publishing import publish_copy, publishing
 from ..trainer.reporting import write_report
+from .edits import REJECTIONS
 from .findings import Findings
+from .originals import noted_places
 
 THUMBNAILS_AHEAD = 5_000  # photos. Of up to so many all get one, since the next round's report will show others.
+
+
+def _rejected(job: Job) -> dict[int, list[str]]:
+    if not (file := job.run.photos / REJECTIONS).is_file():
+        return {}
+    names = parse_json(file.read_bytes(), file, 1).get("photos", {})
+    return {image: names[path] for image, path in enumerate(job.shards.paths()) if path in names}
 
 
 def with_findings(job: Job) -> Job:
     """`job`, with what its round's survey has settled. A job that is no round comes back as it is."""
     if not job.config.method.needs_guide:
         return job
-    job = job._replace(assigned=np.arange(len(job.shards.index)))
+    job = job._replace(assigned=np.arange(len(job.shards.index)), origin=next(iter(noted_places(job.run)), None))
     if not job.run.survey_file.exists():
         return job
     findings = Findings.load(job.run.survey_file)
     parents = findings.parents.tolist() if job.split.tree else None
     job = job._replace(guide=findings.guide(), novel_names=findings.names.tolist(), parents=parents)
     same_images = findings.faults and len(findings.faults.quality) == len(job.assigned)  # not so under `eval --data`
-    return job._replace(faults=findings.faults if same_images else None, quality_limits=findings.limits)
+    faults = findings.faults if same_images else None
+    return job._replace(faults=faults, quality_limits=findings.limits, rejected=_rejected(job))
 
 
 def doubts_of(job: Job) -> list[Doubt]:
@@ -46,7 +57,9 @@ def doubts_of(job: Job) -> list[Doubt]:
 def write_discoveries(model: Model, description: Description, results: Mapping[str, Any]) -> None:
     """All ranks assign the photos, and the first writes."""
     job, run, answerer, names = model.job, model.job.run, Answerer(description), description.categories
-    assigned = assign_images(model.classifier, answerer, model.loader, job.assigned, model.group.ranks, job.faults)
+    assigned = assign_images(
+        model.classifier, answerer, model.loader, job.assigned, model.group.ranks, job.faults, job.rejected
+    )
     if not model.group.first:
         return
     doubts = {doubt.image: doubt for doubt in doubts_of(job)}

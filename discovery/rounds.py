@@ -27,7 +27,8 @@ from ..trainer.config import FINETUNE_STEPS, Config, validate, with_steps
 from ..trainer.job import Job, prepare
 from ..trainer.publishing import note_read, publish_copy
 from ..trainer.run import ROUND_FORMAT, Run
-from .corrections import Corrections, former_parents, gather_corrections
+from .corrections import Corrections, former_parents, gather_corrections, store_rejections
+from .edits import REJECTIONS, issued_tree, read_moves, with_moves
 from .given import Given, Wishes
 from .identity import Photos
 from .originals import note_origin
@@ -77,6 +78,16 @@ def _tree(wishes: Wishes, last: Run, own_edges: Sequence[tuple[str, str]]) -> Ta
     return Taxonomy(edges or own_edges) if edges or own_edges else None
 
 
+def _moved(tree: Taxonomy | None, run: Run) -> Taxonomy | None:
+    """A learned tree in which something was moved counts as given from then on."""
+    if not (moves := read_moves(run.moves_file)):
+        return tree
+    say(f"Using the {len(moves):,} moves in {run.moves_file}. Delete that file to forget them.")
+    if tree is None and (last := next((past for past in run.newest_first() if past.finished), None)):
+        tree = issued_tree(last).ending_at(last.record()["split"]["known"])
+    return tree and with_moves(tree, moves, run.moves_file)
+
+
 def _pack(wishes: Wishes, run: Run) -> tuple[Corrections, Pool]:
     """Into the run's staging folder. Only the photos that no round has packed yet are decoded."""
     name, last, options, config = wishes.given.name, _newest(run), wishes.options, wishes.config
@@ -90,6 +101,8 @@ def _pack(wishes: Wishes, run: Run) -> tuple[Corrections, Pool]:
         _require_unlabelled(name, source.labels[~source.held_out], config)
         (folder := run.staging / "shards").mkdir()
         photos.store(folder, options.label_level)
+        store_rejections(corrections.edits, photos, folder)
+        tree = _moved(tree, run)
         tree = tree and _given_tree(tree, photos, run, corrections, inherited=wishes.given.taxonomy is None)
         side = stored_side(config.model.image_size)
         write_folder(folder, source, None, tree, side, options.skip_bad, run.skipped_file, pool)
@@ -147,6 +160,8 @@ def _place_photos(run: Run) -> None:
 def _fingerprint(shards: Shards) -> str:
     """Of the photos, their paths, labels and tree, wherever their bytes lie."""
     about = shards.manifest.model_dump_json(include={"classes", "counts", "paths", "taxonomy", "skipped"})
+    if (rejections := Path(shards.location) / REJECTIONS).is_file():
+        about += rejections.read_text()
     return hashlib.sha256(
         about.encode() + shards.index["label"].tobytes() + shards.index["digest"].tobytes()
     ).hexdigest()
@@ -194,7 +209,7 @@ def _open(wishes: Wishes, run: Run, ranks: int) -> Job:
     read = tree.read_bytes() if wishes.tree and wishes.tree.resolve() == tree.resolve() and tree.exists() else None
     relabelled = any(option is not None for option in (options.labels, options.taxonomy, options.label_level))
     in_place = is_shards(name) and not (
-        relabelled or wishes.passed_back or run.edits_file.exists() or edited_in_place(run)
+        relabelled or wishes.passed_back or run.edits_file.exists() or run.moves_file.exists() or edited_in_place(run)
     )
     packed = None if in_place else _pack(wishes, run)
     shards = Shards(data := name if in_place else str(run.staging / "shards"))

@@ -1,5 +1,6 @@
 """One pass of a model over packed images, which gathers all that the assignments and the report need."""
 
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -34,9 +35,24 @@ class Assigned(NamedTuple):
     faults: Faults | None
 
 
+def _without(scores: Tensor, rejected: list[Sequence[str]], categories: list[str]) -> Tensor:
+    """An image that has rejected every category keeps the best."""
+    barred = np.zeros(scores.shape, bool)
+    for row, names in enumerate(rejected):
+        if names:
+            barred[row] = np.isin(categories, names)
+    return scores.masked_fill(upload(barred & ~barred.all(axis=1, keepdims=True), scores.device), -1e4)
+
+
 @torch.no_grad()
 def assign_images(
-    classifier: Classifier, answerer: Answerer, loader: Loader, ids: Ids, ranks: Ranks, faults: Faults | None
+    classifier: Classifier,
+    answerer: Answerer,
+    loader: Loader,
+    ids: Ids,
+    ranks: Ranks,
+    faults: Faults | None,
+    rejected: Mapping[int, Sequence[str]] | None = None,
 ) -> Assigned:
     """A given label is never overruled: it is the answer, with a confidence of 1. `faults` follow `ids`."""
     device, given = loader.device, loader.pools.labels
@@ -52,6 +68,10 @@ def assign_images(
     centroids, features = (torch.zeros(rows, width, device=device) for rows in (len(answerer.nodes), len(mapped) + 1))
     for chunk, views in loader.scan(ids, ("centre",), "assigning", 1024 if loader.cached else None):
         scores, places, labels = classifier(views[0]), ids.searchsorted(chunk), upload(given[chunk], device)
+        if rejected:
+            scores["target"] = _without(
+                scores["target"], [rejected.get(image, ()) for image in chunk.tolist()], answerer.categories
+            )
         category, confidence, node, unfamiliar = answerer(scores)
         if faults and answerer.known:  # or junk could outnumber a small new category's own images
             junk = upload(faults.quality[places] != "", device) & (category >= answerer.known)
@@ -71,7 +91,9 @@ def assign_images(
     columns, summed, kept = (ranks.sum(part).cpu().numpy() for part in (table.T, centroids, features[:-1]))
     answers = Answers(columns[0].astype(np.int32), columns[1], columns[2].astype(np.int32), columns[5] > 0)
     if faults:
-        answers = answers.shared_by_copies(np.where(given[ids] < 0, faults.copy_of, -1))
+        answers = answers.shared_by_copies(
+            np.where((given[ids] < 0) & ~np.isin(ids, list(rejected or ())), faults.copy_of, -1)
+        )
     space = loader.cached.name if loader.cached and loader.blank().dim() == 2 else None
     groups = columns[4].astype(int), subgroups
     return Assigned(ids, answers, given[ids] >= 0, columns[3], *groups, summed, mapped, kept, space, faults)

@@ -174,6 +174,21 @@ def discover(
     _show(
         f"Report       {found.report_file}\nAssignments  {found.assignments_file}\nTaxonomy     {found.taxonomy_file}"
     )
+    if not results["images"]:
+        _show(f"To name the new categories and correct mistakes: {shlex.join(['taxoscope', 'review', str(run)])}")
+
+
+@app.command()
+def review(
+    run: RunFolder,
+    port: Annotated[int, Option(metavar="N", help="Default: any free one.", show_default=False)] = 0,
+    photos: Annotated[Path | None, Option(metavar="FOLDER", help="Where the photos are, if they have moved.")] = None,
+) -> None:
+    """Look through a run of discover in the browser, and correct it."""
+    from ..discovery.review.server import serve
+    from ..trainer.run import Run
+
+    serve(Run(run), photos, port)
 
 
 @app.command()

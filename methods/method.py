@@ -32,6 +32,7 @@ class Guide(NamedTuple):
     targets: Tensor  # their probabilities of each category
     head: Head  # for the classifier to start from
     memory: Memory | None = None  # release 1 kept none
+    counted: Ids | None = None  # the places in `ids` of the memory's rows
 
 
 class Categories(NamedTuple):

@@ -38,6 +38,8 @@ class Job(NamedTuple):
     novel_names: list[str] | None = None  # by default they are numbered
     parents: list[str] | None = None  # of the novel categories in a given tree; by default their images place them
     faults: "Faults | None" = None
+    rejected: dict[int, list[str]] | None = None  # by image, the categories that a person has said it is not in
+    origin: str | None = None  # the folder of photos that `discover` was given
     quality_limits: dict[str, float] | None = None
     assigned: Ids = _NO_IMAGES  # that are to be given a category after training
 

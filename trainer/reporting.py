@@ -1,6 +1,8 @@
 """Gathering what a run's `report.html` shows."""
 
+import shlex
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -29,11 +31,16 @@ def _sample(job: Job) -> Ids:
 def write_report(
     job: Job, description: Description, assigned: Assigned, results: Mapping[str, Any], doubts: Sequence[Doubt]
 ) -> None:
-    tallies = job.run.tallies()
-    title, rounds = job.run.folder.resolve().name, job.run.round
-    data, recipe = (job.shards, job.split), job.config.recipe
-    with publishing(job.run, job.run.report_file) as scratch:
-        write_page(scratch, Subject(title, recipe, rounds, *data, description, assigned, results, tallies, doubts))
+    run, commands = job.run, []
+    if job.origin and run.input_file.exists():
+        folder = str(run.folder.resolve())
+        commands = [
+            shlex.join(["taxoscope", *words])
+            for words in (["review", folder], ["discover", job.origin, "--run", folder])
+        ]
+    about = Path(job.origin or run.folder.resolve()).name, job.config.recipe, run.round, job.shards, job.split
+    with publishing(run, run.report_file) as scratch:
+        write_page(scratch, Subject(*about, description, assigned, results, run.tallies(), doubts, job.guide, commands))
 
 
 def report(job: Job, doubts: Sequence[Doubt], trust_code: bool) -> None:
@@ -42,5 +49,5 @@ def report(job: Job, doubts: Sequence[Doubt], trust_code: bool) -> None:
     classifier, description = load_categoriser(job.run.model_file, trust_code)
     ids = job.assigned if len(job.assigned) else _sample(job)
     loader = stored_loader(job, classifier, description, [(ids, 1)])
-    assigned = assign_images(classifier, Answerer(description), loader, ids, Ranks(), job.faults)
+    assigned = assign_images(classifier, Answerer(description), loader, ids, Ranks(), job.faults, job.rejected)
     write_report(job, description, assigned, job.run.results(), doubts)

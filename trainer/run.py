@@ -89,6 +89,7 @@ class Run:
         self.doubts_file = folder / "doubtful_labels.csv"
         self.skipped_file = folder / "skipped.csv"
         self.edits_file = folder / "edits.csv"
+        self.moves_file = folder / "moves.csv"
         self.table_file = folder / ".labels.csv"
         self.input_file = folder / ".input"
         self.given_file = folder / ".given.json"
@@ -104,7 +105,8 @@ class Run:
     @property
     def tables(self) -> list[Path]:
         """What a user may pass back to the next round."""
-        return [self.assignments_file, self.taxonomy_file, self.doubts_file, self.edits_file, self.table_file]
+        corrections = [self.edits_file, self.moves_file, self.table_file]
+        return [self.assignments_file, self.taxonomy_file, self.doubts_file, *corrections]
 
     @property
     def products(self) -> list[Path]:

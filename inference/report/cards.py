@@ -5,19 +5,19 @@ import io
 from dataclasses import dataclass, field
 
 import numpy as np
-from PIL import ImageOps
 
 from ...data.ids import Ids
 from ...data.shards import Shards
 from ...data.shards.derived import derived
 from ...data.sources.images import open_stored
 from ...data.taxonomy import Taxonomy
+from ...methods.survey.mixing import MIXED, mixed_chances, unit
 from .subject import Subject
 
 MOST_CARDS, MOST_PHOTOS, MOST_DOUBTS = 400, 1200, 60
 TYPICAL, DOUBTFUL = 8, 4  # photos on a card, while there is room
 SURE = 0.9
-THUMBNAIL = 112
+THUMBNAIL = 192
 
 
 @dataclass
@@ -36,7 +36,9 @@ class Card:
     size: int
     labelled: int
     confidence: float | None  # the mean of those that are not labelled
+    mixed: bool
     ancestors: list[str]
+    strength: str  # of the suggestion that a new category lies under those
     nearest: tuple[str, float] | None
     typical: list[Photo]
     doubtful: list[Photo]
@@ -51,9 +53,27 @@ class Branch:
     children: list["Branch"] = field(default_factory=list)
 
 
-def unit(rows: np.ndarray) -> np.ndarray:
-    scaled: np.ndarray = rows / np.linalg.norm(rows, axis=1, keepdims=True).clip(1e-9)
-    return scaled
+def _mixed(subject: Subject) -> np.ndarray:
+    """By category: whether it may be two kinds. Without a survey's memory, the map's sample of features stands in."""
+    assigned, guide, count = subject.assigned, subject.guide, len(subject.description.categories)
+    if guide and guide.memory and guide.counted is not None:
+        rows, places = guide.memory.rows.float().numpy(), assigned.ids.searchsorted(guide.ids[guide.counted])
+    else:
+        rows, places = assigned.features, assigned.mapped
+    return mixed_chances(rows, assigned.answers.category[places], assigned.answers.confidence[places], count) >= MIXED
+
+
+def _strength(subject: Subject, tree: Taxonomy, number: int) -> str:
+    """Of a new category's place: the survey's chance in a given tree, or else its likeness to the others there."""
+    names, placing = subject.description.categories, subject.split.pools.tree
+    parent = tree.parents[tree.index[names[number]]]
+    if subject.guide and placing and tree.names[parent] in placing.index:
+        return f"{min(0.99, subject.guide.head.ancestry[number, placing.index[tree.names[parent]]]):.0%} likely"
+    others = [n for n, name in enumerate(names) if n != number and parent in tree.paths[tree.index[name]]]
+    centres = unit(subject.assigned.centroids)
+    return (
+        f"{max(0, (centres[others] @ centres[number]).max()):.0%} like the closest there" if others else "alone there"
+    )
 
 
 def make_cards(subject: Subject, tree: Taxonomy) -> list[Card]:
@@ -68,7 +88,7 @@ def make_cards(subject: Subject, tree: Taxonomy) -> list[Card]:
     def photos(places: np.ndarray) -> list[Photo]:
         return [Photo(int(assigned.ids[p]), f"{confidence[p]:.0%}" if confidence[p] < SURE else "") for p in places]
 
-    cards = []
+    cards, mixed = [], _mixed(subject)
     for number in shown:
         members = np.flatnonzero((category == number) & (sound | assigned.labelled))
         free = members[~assigned.labelled[members]]
@@ -86,7 +106,9 @@ def make_cards(subject: Subject, tree: Taxonomy) -> list[Card]:
                 size=len(members),
                 labelled=len(members) - len(free),
                 confidence=float(confidence[free].mean()) if len(free) else None,
+                mixed=bool(mixed[number]),
                 ancestors=[tree.names[node] for node in path[1:-1]],
+                strength=_strength(subject, tree, number) if number >= known else "",
                 nearest=(names[cosines.argmax()], float(cosines.max()))
                 if len(members) and cosines.max(initial=-2) > -2
                 else None,
@@ -117,8 +139,9 @@ def make_branches(subject: Subject, tree: Taxonomy, cards: list[Card]) -> Branch
 def _thumbnail(stored: bytes) -> bytes:
     image = open_stored(stored)
     image.draft("RGB", (THUMBNAIL, THUMBNAIL))
-    side, out = min(THUMBNAIL, *image.size), io.BytesIO()
-    ImageOps.fit(image.convert("RGB"), (side, side)).save(out, "WEBP", quality=70, lossless=side <= 32, method=2)
+    image, out = image.convert("RGB"), io.BytesIO()
+    image.thumbnail((THUMBNAIL, THUMBNAIL))
+    image.save(out, "WEBP", quality=55, lossless=max(image.size) <= 32, method=2)
     return out.getvalue()
 
 

@@ -8,8 +8,8 @@ from torch import from_numpy
 
 from ...data.taxonomy import Taxonomy
 from ...methods.method import LEVELS
+from ...methods.survey.mixing import unit
 from ..naming import level_names, matched_order
-from .cards import unit
 from .layout import layout
 from .subject import Subject
 
@@ -85,7 +85,7 @@ def affinities(subject: Subject, tree: Taxonomy) -> Iterator[dict[str, Any]]:
         table, columns = centres @ unit(sums).T, [tree.names[parent] for parent in parents]
     order, used = np.lexsort((table.argmax(axis=1), ~table.any(axis=1))), np.flatnonzero(table.any(axis=0))
     if len(used) > 1:
-        note = "How alike each category (row) is to each broader group (column)."
+        note = "A dark cell means that the category on its left looks like the broader group above it."
         yield _heat(
             "Categories and groups", note, table[order][:, used], names[order].tolist(), [columns[n] for n in used]
         )
@@ -93,7 +93,7 @@ def affinities(subject: Subject, tree: Taxonomy) -> Iterator[dict[str, Any]]:
         used = np.flatnonzero(table.any(axis=0))
         used = used[table[order][:, used].argmax(axis=0).argsort(kind="stable")]
         columns = [subgroups[fine][1] if fine in subgroups else f"fine {fine + 1}" for fine in used.tolist()]
-        note = "How alike each category (row) is to each finer subgroup (column)."
+        note = "A category may have two looks, such as adults and young. A row that is dark under another category's subgroup is easily confused with it."
         yield _heat("Categories and subgroups", note, table[order][:, used], names[order].tolist(), columns)
 
 

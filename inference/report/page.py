@@ -1,11 +1,6 @@
-"""Putting the page together. Jinja escapes every name, and the script sets text and never markup."""
+"""Putting the report together."""
 
-import base64
-import hashlib
 from pathlib import Path
-
-import jinja2
-from markupsafe import Markup
 
 from ... import __version__
 from ...console import SCORE_TITLES
@@ -13,8 +8,7 @@ from ...data.taxonomy import Taxonomy
 from . import charts
 from .cards import MOST_DOUBTS, SURE, Photo, develop, make_branches, make_cards
 from .subject import Subject
-
-_HERE = Path(__file__).parent
+from .templates import render
 
 
 def write_page(path: Path, subject: Subject) -> None:
@@ -22,17 +16,11 @@ def write_page(path: Path, subject: Subject) -> None:
     tree, known = Taxonomy(description.taxonomy), len(description.known)
     cards, doubts = make_cards(subject, tree), [(d, Photo(d.image, "")) for d in subject.doubts[:MOST_DOUBTS]]
     develop(subject, [*(p for card in cards for p in (*card.typical, *card.doubtful)), *(p for _, p in doubts)])
-    free, script = ~assigned.labelled, (_HERE / "report.js").read_text()
+    free = ~assigned.labelled
     heats = [*charts.affinities(subject, tree), *([charts.confusion(subject)] if results["images"] else [])]
-    templates = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(_HERE),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    templates.filters |= {"count": "{:,}".format, "percent": "{:.0%}".format}
-    page = templates.get_template("report.html").render(
+    page = render(
+        "report.html",
+        ("shared.js", "report.js"),
         subject=subject,
         names=description.categories,
         known=known,
@@ -49,8 +37,6 @@ def write_page(path: Path, subject: Subject) -> None:
         curve=estimate and charts.count_curve(estimate, description.classes),
         scores={title: results[key] for key, title in SCORE_TITLES.items() if results.get(key) is not None},
         data={"map": charts.photo_map(subject, tree), "heats": heats},
-        script=Markup(script),
-        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         version=__version__,
     )
     path.write_text(page, encoding="utf-8")

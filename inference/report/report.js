@@ -1,5 +1,3 @@
-"use strict";
-const $ = (id) => document.getElementById(id);
 const { map, heats } = JSON.parse($("data").textContent);
 const colour = (name) => getComputedStyle(document.body).getPropertyValue(`--${name}`);
 const FONT = "11px system-ui, sans-serif";
@@ -13,9 +11,29 @@ function filterCards() {
   $("nothing").hidden = cards.some((card) => !card.hidden);
 }
 
-function showAllCards() {
-  $("search").value = $("kind").value = "";
+// The controls are kept with each step of the history, so Back shows the view as it was.
+const CONTROLS = ["search", "kind", "level", "picked"];
+
+function show(view) {
+  for (const id of CONTROLS) if (view) $(id).value = view[id];
+  history.replaceState(Object.fromEntries(CONTROLS.map((id) => [id, $(id).value])), "");
   filterCards();
+  for (const card of document.querySelectorAll("article")) card.classList.toggle("picked", card.id === `category-${$("picked").value}`);
+  drawMap();
+}
+
+function pick(number, id) {
+  const cleared = $(id).hidden ? { search: "", kind: "" } : {}, view = { ...history.state, picked: String(number), ...cleared };
+  history.pushState(null, "", `#${id}`);
+  show(view);
+  $(id).scrollIntoView();
+}
+
+function enlarge(image) {
+  const card = image.closest(".panel"), images = [...card.querySelectorAll("img")], note = image.closest("figure").textContent;
+  const step = (by) => images[images.indexOf(image) + by] && enlarge(images[images.indexOf(image) + by]);
+  const name = card.querySelector("h3")?.firstChild.textContent ?? "";
+  showInViewer(image.src, image.alt, step, [element("h3", {}, name), element("p", { className: "quiet" }, note && `${note} sure`)]);
 }
 
 // `describe(x, y)` gives the text for a place on the canvas, or nothing.
@@ -62,13 +80,14 @@ function drawMap() {
   const canvas = $("points"), level = map.levels[$("level").selectedIndex];
   const width = canvas.clientWidth, height = canvas.clientHeight, pen = penFor(canvas, width, height);
   const places = map.points.map(([x, y]) => [14 + (x * (width - 28)) / 1000, 14 + (y * (height - 28)) / 1000]);
-  places.forEach(([x, y], point) => {
-    const group = level.of[point];
-    pen.fillStyle = `hsl(${(202 + group * (level.names.length > 2 ? 137.5 : 180)) % 360} 68% ${[48, 60, 40][group % 3]}% / .8)`;
+  const picked = $("picked").value, stands = (point) => String(map.categories[point]) === picked;
+  for (const point of [...places.keys()].sort((a, b) => stands(a) - stands(b))) {
+    const group = level.of[point], hue = (202 + group * (level.names.length > 2 ? 137.5 : 180)) % 360;
+    pen.fillStyle = stands(point) ? colour("new") : `hsl(${hue} 68% ${[48, 60, 40][group % 3]}% / ${picked ? 0.15 : 0.8})`;
     pen.beginPath();
-    pen.arc(x, y, width < 600 ? 2.4 : 3.6, 0, 2 * Math.PI);
+    pen.arc(...places[point], (width < 600 ? 2.4 : 3.6) * (stands(point) ? 1.6 : 1), 0, 2 * Math.PI);
     pen.fill();
-  });
+  }
   nameClusters(pen, level, places, width);
   const pointAt = (x, y) => {
     const distances = places.map((place) => Math.hypot(place[0] - x, place[1] - y)), least = Math.min(...distances);
@@ -76,11 +95,8 @@ function drawMap() {
   };
   addTip(canvas, (x, y) => level.names[level.of[pointAt(x, y)]]);
   canvas.onclick = (event) => {
-    const card = $(`category-${map.categories[pointAt(event.offsetX, event.offsetY)]}`);
-    if (!card) return;
-    showAllCards();
-    location.hash = card.id;
-    card.scrollIntoView();
+    const number = map.categories[pointAt(event.offsetX, event.offsetY)];
+    if ($(`category-${number}`)) pick(number, `category-${number}`);
   };
 }
 
@@ -116,9 +132,15 @@ function drawAll() {
   document.querySelectorAll(".heat").forEach(drawHeat);
 }
 
-$("search").oninput = $("kind").onchange = filterCards;
-$("level").onchange = drawMap;
-document.querySelectorAll(".tree a").forEach((link) => { link.onclick = showAllCards; });
+for (const id of CONTROLS) $(id).oninput = () => show();
+for (const link of document.querySelectorAll("[data-pick]")) {
+  link.onclick = (event) => {
+    event.preventDefault();
+    pick(link.dataset.pick, link.hash.slice(1));
+  };
+}
+for (const image of document.querySelectorAll("main img")) image.parentElement.onclick = () => enlarge(image);
+onpopstate = onpageshow = () => show(history.state);
 document.querySelector(".tree").open = innerWidth > 760;
 onresize = matchMedia("(prefers-color-scheme: dark)").onchange = drawAll;
 drawAll();

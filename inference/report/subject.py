@@ -7,6 +7,7 @@ import numpy as np
 
 from ...data.shards import Shards
 from ...data.split import Split
+from ...methods.method import Guide
 from ..assigning import Assigned
 from ..stored import Description
 
@@ -29,3 +30,5 @@ class Subject(NamedTuple):
     results: Mapping[str, Any]
     tallies: Mapping[str, np.ndarray]
     doubts: Sequence[Doubt]
+    guide: Guide | None  # from the survey of a run of `discover`
+    commands: Sequence[str]  # to review such a run, and to run its next round

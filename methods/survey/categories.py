@@ -40,6 +40,7 @@ class Survey(NamedTuple):
     doubts: Doubts
     estimate: dict[str, Any]  # of the number of categories, even if that was told
     strays: Sequence[int]  # known classes whose labelled images are typical of no category
+    counted: Tensor  # the rows that the memory holds: all but the further frames of a burst
 
 
 def answer(head: Head, memory: Memory, batches: Iterable[Tensor]) -> Verdict:
@@ -99,4 +100,4 @@ def survey(
     memory = remember(found, labels, known)
     targets = answer(head, memory, [everything]).logits.softmax(dim=1)
     targets[given >= 0] = F.one_hot(given[given >= 0], classes).float()
-    return Survey(targets, head, memory, parents, doubts, found.estimate, found.strays)
+    return Survey(targets, head, memory, parents, doubts, found.estimate, found.strays, counted)

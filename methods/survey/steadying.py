@@ -12,6 +12,7 @@ from .metric import sums_by
 
 # The least mean rank, from 0 to 1, of the images that name a category: if the fresh survey names it too, and if not.
 TYPICAL, SURELY_TYPICAL = 0.1, 0.35
+MANY = 8  # labels, which can name a category even if the fresh survey finds the rest of it new
 MARGIN = 0.35  # by which an image must be nearer to a corrected class than to the rest of its own category
 
 
@@ -21,7 +22,8 @@ def _name(rows: Tensor, labels: Tensor, known: int, fresh: Tensor) -> int | None
     It should not if its labelled images are only strangers in it, or if the fresh survey still finds it to be new.
     """
     free, names = labels < 0, labels[labels >= 0].unique()
-    if 2 * (fresh[free] < known).sum() <= free.sum():
+    votes = (labels[:, None] == names).sum(dim=0)
+    if 2 * (fresh[free] < known).sum() <= free.sum() and votes.max() < MANY:
         return None
     ranks = (rows * F.normalize(rows[free].sum(dim=0) - rows * free[:, None])).sum(dim=1).argsort().argsort().add(0.5)
     given = labels[:, None] == names

@@ -1,0 +1,36 @@
+"""The pictures that the page shows. Each is asked for by its id in the round, never by a path."""
+
+import io
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from ...data.shards import Shards
+from ...data.sources.content import content_hash, content_key
+from ...data.sources.images import Unreadable, open_stored, standardise
+from .round import Round
+
+TILE, LARGEST = 288, 4096  # pixels
+
+
+def stored_copy(shards: Shards, image: int) -> bytes:
+    return shards.read(np.array([image]))[0]
+
+
+def tile(shards: Shards, image: int) -> bytes:
+    picture, out = open_stored(stored_copy(shards, image)), io.BytesIO()
+    picture.thumbnail((TILE, TILE), Image.Resampling.BILINEAR, reducing_gap=1)
+    picture.convert("RGB").save(out, "JPEG", quality=82)
+    return out.getvalue()
+
+
+def original(folder: Path, round: Round, image: int) -> bytes | None:
+    """As a JPEG or PNG. None if the file has gone, or is no longer that photo."""
+    with suppress(OSError, Unreadable):
+        if (path := folder / round.paths[image]).is_file() and ".." not in Path(round.paths[image]).parts:
+            raw = path.read_bytes()
+            if round.contents[image] in ("", content_key(content_hash(raw))):
+                return standardise(lambda: raw, LARGEST)[0]
+    return None
