@@ -211,10 +211,34 @@ def report(run: Location, data: Location | None = None, *, trust_code: bool = Fa
     return job.run.report_file
 
 
-def export(run: Location, out: Location, *, trust_code: bool = False) -> Path:
-    """Write a finished run's model as ONNX, with its class names and preprocessing."""
+@explained()
+def export(
+    run: Location,
+    out: Location,
+    *,
+    format: str = "onnx",
+    photos: Location | None = None,
+    copy: bool = False,
+    trust_code: bool = False,
+) -> Path:
+    """Write a finished run's model as ONNX, or a `discover` run's answers as `folders`, `xmp`, `fiftyone` or `coco`.
+
+    `photos` is the photos' folder, if it has moved. `copy` puts copies of them in `out`.
+    """
     from ..trainer.run import Run
 
+    kind = format.casefold()
+    if kind not in ("onnx", "folders", "xmp", "fiftyone", "coco"):
+        raise TaxoscopeError(f"--format is {format!r}. Give onnx, folders, xmp, fiftyone or coco.")
+    if copy and kind not in ("folders", "fiftyone"):
+        raise TaxoscopeError("--copy needs --format folders or fiftyone. Give one of those, or leave it out.")
+    if kind != "onnx":
+        from ..discovery.exports import export_answers
+
+        export_answers(Run(Path(run)), Path(out), kind, photos, copy)
+        return Path(out)
+    if photos is not None:
+        raise TaxoscopeError("An ONNX model holds no photos. Give another --format, or leave out --photos.")
     model_file = Run(Path(run)).require_model()
     from ..inference.export import export
 

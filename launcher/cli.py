@@ -198,11 +198,16 @@ def report(run: RunFolder, data: OwnData = None, trust_code: Trust = False) -> N
 @app.command()
 def export(
     run: RunFolder,
-    out: Annotated[Path, Argument(metavar="OUT.onnx", help="The file to write.")],
+    out: Annotated[Path, Argument(metavar="OUT", help="A file for onnx and coco, and otherwise a folder.")],
+    kind: Annotated[
+        str, Option("--format", metavar="F", help="onnx (the default), folders, xmp, fiftyone or coco.")
+    ] = "onnx",
+    photos: Annotated[Path | None, Option(metavar="FOLDER", help="The run's photos, if they have moved.")] = None,
+    copy: Annotated[bool, Option("--copy", help="Copy the photos into OUT, for folders or fiftyone.")] = False,
     trust_code: Trust = False,
 ) -> None:
-    """Write the model as ONNX, which runs without this package."""
-    _show(str(api.export(run, out, trust_code=trust_code)))
+    """Write the model as ONNX, or the answers of discover for other programs."""
+    _show(str(api.export(run, out, format=kind, photos=photos, copy=copy, trust_code=trust_code)))
 
 
 @app.command("eval")
