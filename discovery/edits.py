@@ -4,10 +4,12 @@ import json
 from pathlib import Path
 from typing import NamedTuple
 
+from safetensors import SafetensorError, safe_open
+
 from ..data.sources.tables import read_table
 from ..data.taxonomy import Taxonomy
 from ..errors import TaxoscopeError
-from ..trainer.publishing import last_seen
+from ..storage import parse_json
 from ..trainer.run import Run
 
 ANCHORS = 10  # of a new category's surest photos, which become labels to hold it in place
@@ -47,6 +49,12 @@ def with_moves(tree: Taxonomy, moves: dict[str, str], source: Path) -> Taxonomy:
 
 
 def issued_tree(run: Run) -> Taxonomy:
-    """As the round wrote it, whatever has been typed into `taxonomy.csv` since."""
-    seen = last_seen(run, run.taxonomy_file)
-    return Taxonomy.read(seen if seen.exists() else run.taxonomy_file)
+    """From the model's header, since people edit `taxonomy.csv`."""
+    try:
+        with safe_open(run.model_file, "np") as model:
+            header = parse_json((model.metadata() or {}).get("taxoscope", ""), run.model_file, 2)
+        if "whole" in header:  # an earlier round's model
+            header = parse_json(header["whole"], run.model_file, 1)
+        return Taxonomy(header["taxonomy"], run.model_file)
+    except (SafetensorError, KeyError, TypeError, ValueError):
+        raise TaxoscopeError(f"{run.model_file} is damaged. Restore it.") from None

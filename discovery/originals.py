@@ -8,7 +8,6 @@ from pydantic import BaseModel
 from ..data.shards import Shards
 from ..errors import TaxoscopeError
 from ..storage import read_checked, write_json
-from ..trainer.job import reopen
 from ..trainer.run import Run
 from ..urls import is_url, without_secrets
 
@@ -46,7 +45,8 @@ def require_round(run: Run, command: str) -> None:
 
 
 def round_shards(run: Run) -> Shards:
-    return Shards(str(run.photos)) if run.photos.exists() else reopen(run.folder, None).shards
+    data = run.record()["data"]
+    return Shards(data if is_url(data) else str(run.folder / data))
 
 
 def find_originals(run: Run, shards: Shards, given: str | Path | None) -> Path:

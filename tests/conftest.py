@@ -11,7 +11,7 @@ if os.environ.get("TAXOSCOPE_TEST_GPU") != "1":  # the rank counts below exceed 
 
 import pytest
 from forked import FORKS, enter_rank, forked, in_rank, place
-from helpers import command, small_discovery, table, train_arguments
+from helpers import command, small_discovery, table, train_arguments, unsorted_photos
 
 import taxoscope
 from taxoscope.processes import collect_seldom
@@ -140,3 +140,19 @@ def discover(rank, vit_folder, tmp_path):
         return {row["path"]: row for row in table(tmp_path / run / "assignments.csv")}
 
     return call
+
+
+@pytest.fixture
+def names():
+    """Of the known classes in `discovered`. Each means something to a browser, a spreadsheet or a plot."""
+    return ["<img src=x onerror=alert(1)>", "=1+1", "$a_{$\"'&amp;<!--<script>"]
+
+
+@pytest.fixture
+def discovered(once, rank, vit_folder, names):
+    def build(folder):
+        unsorted_photos(folder / "photos", names)
+        settings = small_discovery(vit_folder) | {"train.precision": "fp32"}  # as ONNX is, on any processor
+        rank(taxoscope.discover, folder / "photos", folder / "run", overrides=settings)
+
+    return once("discovered", build)

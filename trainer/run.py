@@ -90,6 +90,7 @@ class Run:
         self.skipped_file = folder / "skipped.csv"
         self.edits_file = folder / "edits.csv"
         self.moves_file = folder / "moves.csv"
+        self.history = folder / ".history"
         self.table_file = folder / ".labels.csv"
         self.input_file = folder / ".input"
         self.given_file = folder / ".given.json"

@@ -18,8 +18,7 @@ from ...errors import TaxoscopeError, some
 from ...processes import cores
 from ...storage import read_checked
 from ...trainer.run import Run
-from ...urls import is_url
-from ..originals import find_originals
+from ..originals import find_originals, round_shards
 from .answers import Answer, read_answers, read_tree
 from .placing import LISTED, stays_inside
 
@@ -78,9 +77,17 @@ def _hashes(root: Path, path: str) -> tuple[str, str] | None:
     return None if raw is None else (hashlib.sha256(raw).hexdigest(), content_key(content_hash(raw)))
 
 
+def _warn_of_pending(run: Run, shards: Shards) -> None:
+    if run.history.exists():
+        from ..review.ledger import corrected, read_edits
+        from ..review.round import read_round
+
+        if pending := corrected(run, read_round(run, shards, edits := read_edits(run)), edits).pending:
+            warn(f"{pending:,} corrections are not in this export. Press Update in `review`, and export again.")
+
+
 def open_album(run: Run, given: str | Path | None) -> Album:
-    data = run.record()["data"]
-    shards = Shards(data if is_url(data) else str(run.folder / data))
+    _warn_of_pending(run, shards := round_shards(run))
     root, tree, contents = find_originals(run, shards, given), read_tree(run), _contents(run)
     spellings, twins = defaultdict[str, list[str]](list), defaultdict[str, int](int)
     for path in sorted(shards.paths(), reverse=True):

@@ -3,13 +3,11 @@
 from typing import NamedTuple
 
 from pydantic import BaseModel, ValidationError
-from safetensors import SafetensorError, safe_open
 
 from ...data.sources.tables import read_records
-from ...data.taxonomy import Taxonomy
 from ...errors import TaxoscopeError
-from ...storage import parse_json
 from ...trainer.run import Run
+from ..edits import issued_tree
 
 
 class Answer(BaseModel):
@@ -56,13 +54,5 @@ class Tree(NamedTuple):
 
 
 def read_tree(run: Run) -> Tree:
-    """From the model's header, since people edit `taxonomy.csv`."""
-    try:
-        with safe_open(run.model_file, "np") as model:
-            header = parse_json((model.metadata() or {}).get("taxoscope", ""), run.model_file, 2)
-        if "whole" in header:  # an earlier round's model
-            header = parse_json(header["whole"], run.model_file, 1)
-        tree = Taxonomy(header["taxonomy"], run.model_file)
-    except (SafetensorError, KeyError, TypeError, ValueError):
-        raise TaxoscopeError(f"{run.model_file} is damaged. Restore it.") from None
+    tree = issued_tree(run)
     return Tree(tree.names[0], {child: parent for parent, child in tree.edges})

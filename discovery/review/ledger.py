@@ -47,7 +47,7 @@ class Ledger:
     """Whoever changes it holds the run's lock, and has just called `refresh`."""
 
     def __init__(self, run: Run, round: Round) -> None:
-        self._run, self._round, self._folder = run, round, run.folder / ".history"
+        self._run, self._round, self._folder = run, round, run.history
         self.entries: dict[int, tuple[str, list[str]]] = {}  # the text of each, and what it asked
         self._seen: object = None
         self.refresh()

@@ -93,7 +93,7 @@ def affinities(subject: Subject, tree: Taxonomy) -> Iterator[dict[str, Any]]:
         used = np.flatnonzero(table.any(axis=0))
         used = used[table[order][:, used].argmax(axis=0).argsort(kind="stable")]
         columns = [subgroups[fine][1] if fine in subgroups else f"fine {fine + 1}" for fine in used.tolist()]
-        note = "A category may have two looks, such as adults and young. A row that is dark under another category's subgroup is easily confused with it."
+        note = "Subgroups are a category's looks. A row that is dark under another's is easily confused with it."
         yield _heat("Categories and subgroups", note, table[order][:, used], names[order].tolist(), columns)
 
 

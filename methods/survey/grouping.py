@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ...kernels.neighbours import nearest
+from .ample import by_lack_of_labels, is_ample
 from .counting import fit_mixture
 from .distinctness import Pruning, first_above
 from .head import metric_width
@@ -43,6 +44,7 @@ class _Draft(NamedTuple):
     strays: list[int]
     pieces: Tensor
     estimate: dict[str, Any]
+    settled: bool = False  # more rounds of the mixture would forget where labels are lacking
 
 
 def _nearest_group(rows: Tensor, seen: Tensor, groups: Tensor) -> Tensor:
@@ -92,8 +94,19 @@ def _with_labels(rows: Tensor, plain: Tensor, labels: Tensor, known: int, told: 
     candidates: Candidates = find_candidates(plain, labels, known, choices, seed)
     pieces = _nearest_group(plain, candidates.rows, candidates.stage.choices)
     odds, rare = novelty(plain, labels, known, candidates, common > known), carve(choices, known, candidates)
+    if odds > 0 and (told or common) > known and not strays and is_ample(labels, known, mixture):
+        choices = by_lack_of_labels(rows, labels, known, common, told, seed)
+        choices = choices if told else _with(rare, choices, int(choices.max()) + 1).unique(return_inverse=True)[1]
+        estimate = _estimate(rows, mixture.choices if told else choices, known, curve, len(rare), odds)
+        return _Draft(choices, told or estimate["classes"], 0.0, [], pieces, estimate, settled=True)
     if odds > 0:
-        choices = without_refuted(plain, labels, known, _with(rare, choices, common), candidates.rows)
+        choices = _with(rare, choices, common)
+        sampled = 2 * len(candidates.rows) < len(rows)  # and so too thin to refute what all the rows show
+        choices = (
+            choices.unique(return_inverse=True)[1]
+            if sampled
+            else without_refuted(plain, labels, known, choices, candidates.rows)
+        )
     else:
         rare, choices = (
             [],
@@ -125,7 +138,10 @@ def group(features: Tensor, labels: Tensor, known: int, told: int | None, seed: 
         draft = _with_labels(rows, plain, labels, known, told, seed)
     else:
         draft = _without_labels(rows, labels, told, seed)
-    choices, sums = smoothed(rows, labels, known, draft.choices, draft.classes, draft.power, draft.strays)
+    if draft.settled:
+        choices, sums = draft.choices, sums_by(draft.choices, rows, draft.classes)
+    else:
+        choices, sums = smoothed(rows, labels, known, draft.choices, draft.classes, draft.power, draft.strays)
     steady = False
     if before is not None:
         amended = steadied(rows, labels, known, before, choices)

@@ -94,6 +94,15 @@ def test_one_rare_class_is_found_among_many_known_ones():
     assert surveyed(features, labels).targets.argmax(dim=1).tolist() == truth.tolist()
 
 
+@pytest.mark.parametrize("told", [None, 10])
+def test_with_ample_labels_a_new_class_is_told_from_its_known_twin_by_their_lack(told, monkeypatch):
+    monkeypatch.setattr(rare, "MOST_ROWS", 500)
+    features, _, truth = blobs([200] * 10, 0, seed=0, noise=0.8)
+    features[truth == 9] = F.normalize(features[truth == 0].roll(1, 0) + 0.75 * features[truth == 9].mean(dim=0))
+    labels = torch.where((truth < 6) & (torch.arange(2000) % 4 == 0), truth, -1)
+    assert adjusted_rand_score(truth, surveyed(features, labels, told).targets.argmax(dim=1)) > 0.97
+
+
 def test_a_loose_common_class_is_no_sign_of_novelty():
     """Most unlabelled images are of the loose class, and most labelled ones of the tight ones."""
     tight, labels, _ = blobs([12] * 20, 20, seed=0, noise=0.3)
