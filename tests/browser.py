@@ -20,9 +20,9 @@ def browser_page(address, width, offline=False):
         page.set_default_timeout(120_000)
         for event in ("pageerror", "dialog"):
             page.on(event, lambda problem: trouble.append(problem))
-        page.on("console", lambda message: "Failed to load resource" in message.text or trouble.append(message))
+        page.on("console", lambda message: message.type != "error" or trouble.append(message.text))
         page.on("request", lambda request: request.url.startswith(allowed) or trouble.append(request))
         page.goto(address)
         yield page
         assert page.evaluate("document.documentElement.scrollWidth") <= width
-    assert trouble == []
+    assert trouble == [], trouble

@@ -6,7 +6,7 @@ import subprocess
 from contextlib import contextmanager, suppress
 
 import requests
-from helpers import TAXOSCOPE, wait_until
+from helpers import TAXOSCOPE
 
 
 class Client:
@@ -26,15 +26,6 @@ class Client:
 
     def act(self, kind, **details):
         return self.get("action", {"kind": kind, "stamp": self.get("overview")["stamp"], **details})
-
-    def sizes(self):
-        return {category["name"]: category["size"] for category in self.get("overview")["categories"]}
-
-    def update(self):
-        self.get("update", {})
-        wait_until(lambda: not self.get("overview")["update"]["running"], pause=0.3)
-        assert not (state := self.get("overview"))["update"]["failed"], state["update"]
-        return state
 
 
 @contextmanager

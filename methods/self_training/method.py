@@ -15,10 +15,9 @@ from ...kernels.neighbours import nearest
 from ..backbones.building import Backbone
 from ..method import Context, Method, Outcome, Scan
 from ..survey.metric import sums_by
-from .network import SelfTrainingNetwork
+from .network import SHARPNESS, SelfTrainingNetwork
 from .proposals import propose, whitening
 from .settings import SelfTrainingSettings
-from .stream import SHARPNESS
 
 MOST_IMAGES = 150_000  # whose features are compared with each other
 VOTERS, VOTING_ROUNDS = 10, 3

@@ -8,7 +8,9 @@ from ..backbones.building import Backbone
 from ..backbones.last_block import LastBlock
 from ..method import TEMPERATURE, Categories, Classifier, Weights
 from .settings import SelfTrainingSettings
-from .stream import SHARPNESS, StreamMixture
+from .stream import StreamMixture
+
+SHARPNESS = 30  # turns cosines into logits
 
 
 class SelfTrainingNetwork(Classifier):

@@ -10,12 +10,13 @@ from ...kernels.neighbours import nearest, search
 from ..method import Weights
 from .proposals import mean_cosine
 
-SHARPNESS = 30  # turns cosines into logits
+SHARPNESS = 45  # turns cosines into logits
+MOST_PINNED = 100  # training images of a known class that count
 MOST_ROWS = 8192  # of the stream that are kept: the newest
 WELL_KNOWN = 20  # training images of the average novel category. With fewer, the stream must find them anew.
 FIRST_LOOK, GROWTH = 3, 1.3  # it does so at that many rows a category, and whenever they have grown by that factor
 INERTIA = 1.5  # of a mean, against the sum of its rows
-EVENNESS = 0.7  # 1 makes all categories equally common in the stream, and 0 leaves them alone
+EVENNESS = 0.9  # 1 makes all categories equally common in the stream, and 0 leaves them alone
 
 
 class StreamMixture:
@@ -24,9 +25,11 @@ class StreamMixture:
     def __init__(self, prototypes: Tensor, means: Tensor, sizes: Tensor, known: int) -> None:
         self._means, self._known = means, known
         self._searches = known < len(means) and bool(sizes[known:].mean() < WELL_KNOWN)
-        settled = (torch.arange(len(means)) < known)[:, None] | (not self._searches)
-        self._pinned = settled * sizes[:, None] * means / 2  # unit rows of one category average to about half
-        self._learned = settled * (prototypes - means)  # what training added to the means
+        # Where the stream has more to teach than training had, the means count less, and the prototypes not at all.
+        weights = (
+            F.pad(sizes[:known].clamp_max(MOST_PINNED) / 6, (0, len(means) - known)) if self._searches else sizes / 2
+        )
+        self._pinned, self._learned = weights[:, None] * means, (prototypes - means) * (not self._searches)
 
     def logits(self, rows: Tensor, state: Weights) -> Tensor:
         return SHARPNESS * rows @ (state["means"] + self._learned).T + state["bias"]

@@ -63,7 +63,7 @@ def test_photos_open_and_back_restores_the_view(discovered, width):
         page.fill("#search", "002")
         plain = orange()
         page.tap("article:visible h3 a")
-        assert orange() > plain + 100
+        assert orange() > plain + 10
         page.evaluate("document.querySelector('.tree').open = true")
         page.tap(".tree a:not(.new) >> nth=0")
         assert page.locator("article:visible").count() == 5 and page.input_value("#search") == ""

@@ -1,6 +1,6 @@
 // Talking to the server. `state` is its last overview.
 const token = new URLSearchParams(location.search).get("token");
-let state = null, saidTimer = 0, acting = false;
+let state = null, saidTimer = 0;
 
 const address = (path, query = {}) => `/${path}?${new URLSearchParams({ ...query, token })}`;
 const pictureOf = (photo, query) => address(`picture/${state.stamp}/${photo.id}`, query);
@@ -24,8 +24,8 @@ async function ask(path, query, body) {
 
 // The page changes only once the server has the action on disk. `then` may pick the view to show.
 async function act(kind, details, then = () => {}) {
-  if (acting) return;
-  acting = true;
+  if (document.body.ariaBusy === "true") return; // or a key could answer what has not been seen yet
+  document.body.ariaBusy = "true";
   try {
     const done = await ask("action", {}, { kind, stamp: state.stamp, ...details });
     selection.clear();
@@ -36,7 +36,7 @@ async function act(kind, details, then = () => {}) {
     say(error.message, true);
     await refresh().catch(() => {});
   } finally {
-    acting = false;
+    document.body.ariaBusy = "false";
   }
 }
 

@@ -34,6 +34,7 @@ def of_tint(found, tint):
 
 def next_round(discover, desk):
     rows = discover(settings={"train.precision": "fp32"})
+    rows = {path.removeprefix("'"): row | {"category": row["category"].removeprefix("'")} for path, row in rows.items()}
     desk.refresh()
     assert shown(desk) == {path: row["category"] for path, row in rows.items()} and desk.sorting.pending == 0
     return rows

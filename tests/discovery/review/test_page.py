@@ -101,6 +101,7 @@ def test_a_second_round_on_real_photos_by_keyboard_and_mouse(discover, tmp_path,
         page.wait_for_selector("#question")
         page.keyboard.press("2")
         page.wait_for_function("() => !document.getElementById('undo').title.includes('Rejected')")
+        page.wait_for_selector("body[aria-busy=false]")
         page.keyboard.press("z")
         said(page, "Undone")
         export(run, tmp_path / "sorted", format="folders")
