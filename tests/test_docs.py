@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from pathlib import Path
 
 import pytest
 from helpers import ROOT, photo_folder, picture, unsorted_photos
@@ -18,7 +19,9 @@ def follow(blocks, folder, vit_folder):
     import contextlib
     import glob
 
+    from taxoscope.discovery.review.desk import Desk
     from taxoscope.launcher.cli import app
+    from taxoscope.trainer.run import Run
 
     def run(*words):
         small = {
@@ -37,7 +40,9 @@ def follow(blocks, folder, vit_folder):
                 done += 1
                 continue
             for words in filter(None, (shlex.split(line, comments=True) for line in block.splitlines())):
-                if words[0] == "taxoscope":
+                if words[:2] == ["taxoscope", "review"]:  # it would serve for ever
+                    assert Desk(Run(Path(words[2])), None).sorting.pending == 0
+                elif words[0] == "taxoscope":
                     run(*words[1:])
                     done += 1
                 elif "--data" in words:
@@ -48,7 +53,7 @@ def follow(blocks, folder, vit_folder):
     return done
 
 
-@pytest.mark.parametrize(("page", "commands"), [("README.md", 6), ("docs/photos.md", 5), ("docs/papers.md", 4)])
+@pytest.mark.parametrize(("page", "commands"), [("README.md", 7), ("docs/photos.md", 5), ("docs/papers.md", 4)])
 def test_a_pages_commands_run_in_order(page, commands, rank, vit_folder, tmp_path):
     unsorted_photos(tmp_path / "photos", labelled=3, unlabelled=5)
     picture(tmp_path / "more/new.jpg", 0)
