@@ -25,7 +25,8 @@ from .tasks import Pool, Task, write_folder
 SHOW = """async (query) => {
   history.pushState(null, "", hashOf(query));
   await refresh();
-  const visible = [...document.querySelectorAll("#content img")].filter((i) => i.getBoundingClientRect().top < innerHeight);
+  const images = [...document.querySelectorAll("#content img")];
+  const visible = images.filter((image) => image.getBoundingClientRect().top < innerHeight);
   await Promise.all(visible.map((image) => image.decode()));
 }"""
 ACT = "([kind, details]) => act(kind, {...details, photos: shown.ids.slice(0, 50)})"

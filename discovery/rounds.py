@@ -158,7 +158,7 @@ def _place_photos(run: Run) -> None:
 
 
 def _fingerprint(shards: Shards) -> str:
-    """Of the photos, their paths, labels and tree, wherever their bytes lie."""
+    """Of the photos, their paths, labels, rejections and tree, wherever their bytes lie."""
     about = shards.manifest.model_dump_json(include={"classes", "counts", "paths", "taxonomy", "skipped"})
     if (rejections := Path(shards.location) / REJECTIONS).is_file():
         about += rejections.read_text()
@@ -217,7 +217,7 @@ def _open(wishes: Wishes, run: Run, ranks: int) -> Job:
     _require_unlabelled(name, labels, wishes.config)
     if (labels == UNLABELLED).any():
         wishes.allow_for(len(np.unique(labels[labels != UNLABELLED])))
-    fresh = prepare(wishes.config, data, run.staging / "check", ranks)
+    fresh, fingerprint = prepare(wishes.config, data, run.staging / "check", ranks), _fingerprint(shards)
     with run.lock():
         if not (config := _goes_on(fresh, run, wishes)):
             if run.finished:
@@ -225,7 +225,7 @@ def _open(wishes: Wishes, run: Run, ranks: int) -> Job:
             _note_input(run, _NO_INPUT)
             _set_aside(run)
         elif not run.given_file.exists():
-            _note_input(run, _fingerprint(shards))  # before the photos that release 1's mark depends on may change
+            _note_input(run, fingerprint)  # before the photos that release 1's mark depends on may change
         wishes.store()
         note_origin(run, name)
         if packed:
@@ -237,7 +237,7 @@ def _open(wishes: Wishes, run: Run, ranks: int) -> Job:
             corrections.mark_read(run)
         if read is not None:
             note_read(run, tree, read)
-        _note_input(run, _fingerprint(shards))
+        _note_input(run, fingerprint)
         if run.finished and run.issued_file.exists() and not run.assignments_file.exists():
             publish_copy(run, run.issued_file, run.assignments_file)
         if not run.finished:

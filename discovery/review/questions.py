@@ -80,7 +80,7 @@ def groups(sorting: Sorting) -> Iterator[tuple[Ids, np.ndarray]]:
 def pairs(sorting: Sorting) -> Iterator[tuple[list[int], np.ndarray]]:
     """Each unnamed category with the two that are most like it, and their terms."""
     (centres, usual), present = _usual_distance(sorting), np.flatnonzero(sorting.sizes)
-    for category in (int(number) for number in present if sorting.is_unnamed(number)):
+    for category in filter(sorting.is_unnamed, map(int, present)):
         others = present[present != category]
         chances = sorting.round.evidence.chances[sorting.category == category].astype(np.float32).sum(axis=0)
         chances = np.bincount(sorting.became, chances, len(sorting.names))

@@ -55,13 +55,11 @@ class Round:
 
     @cached_property
     def sound(self) -> np.ndarray:
-        sound: np.ndarray = (np.array(self.quality) == "") & (self.copy_of < 0)
-        return sound
+        return np.asarray((np.array(self.quality) == "") & (self.copy_of < 0))
 
     @cached_property
     def surveyed(self) -> np.ndarray:
-        surveyed: np.ndarray = self.evidence.rows.any(axis=1)
-        return surveyed
+        return np.asarray(self.evidence.rows.any(axis=1))
 
     @cached_property
     def mixed(self) -> np.ndarray:

@@ -90,7 +90,8 @@ def _nearest_labelled(sorting: Sorting, image: int) -> Ids:
     round = sorting.round
     others = np.flatnonzero(sorting.labelled & round.surveyed & (np.arange(len(round.paths)) != image))
     cosines = round.evidence.rows[others] @ round.evidence.rows[image]
-    return others[(-cosines).argsort()[: NEAREST * bool(round.surveyed[image])]]
+    nearest: Ids = others[(-cosines).argsort()[: NEAREST * bool(round.surveyed[image])]]
+    return nearest
 
 
 def details(desk: Desk, image: int) -> Json:

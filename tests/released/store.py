@@ -12,26 +12,29 @@ from pathlib import Path
 
 import timm
 import torch
-from safetensors import safe_open
-from safetensors.torch import load_file, save_file
 
 import taxoscope
+from taxoscope.discovery.review import actions
+from taxoscope.discovery.review.desk import Desk
+from taxoscope.inference.stored import load_model, save_model
 from taxoscope.launcher import api
+from taxoscope.trainer.run import Run
 
 sys.path.append(str(Path(__file__).parents[1]))
 from helpers import photo_folder, unsorted_photos
 
 SHORT = {"train.steps": 4, "train.batch_size": 8, "checkpoint.every": 2, "log.every": 1, "tracking.enabled": False}
+SHORT |= {"train.precision": "fp32"}  # which every processor repeats
 VIT = SHORT | {"model.backbone": "./vit", "model.image_size": 32}
 
 
 def without_projector(run):
     """Its 17 MB would not suit a repository. Zeros compress, and prediction does not read them."""
     shutil.rmtree(run / "checkpoints")
-    with safe_open(file := run / "model.safetensors", "pt") as stored:
-        header = stored.metadata()
-    tensors = {name: torch.zeros_like(t) if "projector" in name else t for name, t in load_file(file).items()}
-    save_file(tensors, file, header)
+    classifier, description = load_model(file := run / "model.safetensors")
+    for weight in classifier.learner.projector.parameters():
+        weight.data.zero_()
+    save_model(file, classifier, description)
 
 
 def make_everything():
@@ -45,6 +48,7 @@ def make_everything():
     for run, recipe, settings in (
         ("tida", "cifar100_tida", SHORT | {"model.backbone": "resnet10t", "model.widths": [4] * 4}),
         ("taxogcd", "cifar100_hier_taxogcd", VIT | {"split.known_classes": 2}),
+        ("self_training", "cifar100_hier_taxoscope", VIT | {"split.known_classes": 2}),
     ):
         data = taxoscope.pack("labelled", f"{run}/.shards", taxonomy="tree.csv")
         taxoscope.train(recipe, data, run, overrides=settings)
@@ -52,7 +56,12 @@ def make_everything():
     unsorted_photos(Path("photos"), known=("heron", "egret"), novel=1, labelled=3, unlabelled=7)
     for seed in (1, 0):  # so that there is an earlier round
         taxoscope.discover("photos", "discover", overrides=VIT | {"seed": seed})
-    for run in ("tida", "taxogcd", "discover"):
+    shutil.copytree("discover", "reviewed")
+    desk = Desk(Run(Path("reviewed")), None)
+    desk.act(desk.stamp, lambda sorting: actions.rename(sorting, "novel-001", "ibis"))
+    desk.act(desk.stamp, lambda sorting: actions.place(sorting, "ibis", "waders"))
+    desk.act(desk.stamp, lambda sorting: actions.reject(sorting, [sorting.round.paths.index("unlabelled/0-5.png")]))
+    for run in ("tida", "taxogcd", "self_training", "discover"):
         api.predict(run, "photos", f"{run}.csv")
 
 

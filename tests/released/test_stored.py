@@ -16,7 +16,9 @@ from safetensors.numpy import load_file, save_file
 import taxoscope
 from taxoscope import TaxoscopeError
 from taxoscope.data.shards import Shards
+from taxoscope.discovery.review.desk import Desk
 from taxoscope.launcher import api
+from taxoscope.trainer.run import Run
 
 
 @pytest.fixture(params=sorted(Path(__file__).parent.glob("format-*.tar.xz")), ids=lambda path: path.name)
@@ -45,6 +47,17 @@ def test_a_run_predicts_and_scores_as_it_did(stored, run):
     assert [row["confidence"] for row in rows] == pytest.approx([float(row["confidence"]) for row in before], abs=0.02)
     assert taxoscope.evaluate(stored / run)["all"] == json.loads((stored / run / "results.json").read_text())["all"]
     assert api.compare(stored / run)[0]["count"] == 1
+
+
+@pytest.mark.parametrize("stored", [Path(__file__).with_name("format-2.tar.xz")], indirect=True)
+def test_what_format_2_added_opens(stored):
+    test_a_run_predicts_and_scores_as_it_did(stored, "self_training")
+    assert len(taxoscope.load(stored / "discover/rounds/1").predict(stored / "photos")) == 30
+    desk = Desk(Run(stored / "reviewed"), None)
+    assert desk.sorting.parent("ibis") == "waders" and list(desk.sorting.rejected.values()) == [["heron"]]
+    for entry in (3, 2, 1):
+        desk.undo(desk.stamp, entry)
+    assert desk.sorting.pending == 0 and "ibis" not in desk.sorting.names
 
 
 def test_a_checkpoint_resumes(stored, rank):

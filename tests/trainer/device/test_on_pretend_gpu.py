@@ -70,13 +70,14 @@ def photos(once):
         ("cifar100_gcd_tida", {"method.cache_views": 2, "train.lr": 0.003}, 0),  # or batch norm inflates rounding
         ("cifar100_simgcd", {}, 0),
         ("cifar100_hier_taxogcd", {}, 0),
+        ("cifar100_hier_taxoscope", {}, 0),
     ],
 )
 def test_each_method_gives_the_cpus_losses(pretend_gpu, rank, photos, vit_folder, tmp_path, recipe, settings, graphs):
     settings = FEW | {"train.precision": "fp32", "split.known_classes": 2, "split.label_fraction": 0.5} | settings
     if not graphs:
         settings |= {"model.backbone": str(vit_folder), "model.image_size": 32}
-    if recipe.endswith("gcd"):
+    if recipe.endswith(("gcd", "taxoscope")):
         settings = {key: value for key, value in settings.items() if "sweep" not in key}
     expected = rank(taxoscope.train, recipe, photos, tmp_path / "cpu", overrides=settings)
     results, replays, _ = pretend_gpu(train, recipe, photos, tmp_path / "gpu", settings)
@@ -85,7 +86,7 @@ def test_each_method_gives_the_cpus_losses(pretend_gpu, rank, photos, vit_folder
     assert replays == graphs * (4 + 1)  # each step, and the check
     assert losses(tmp_path / "gpu") == pytest.approx(losses(tmp_path / "cpu"), rel=2e-3)
     assert results["all"] == expected["all"] == pretend_gpu(taxoscope.evaluate, tmp_path / "gpu")["all"]
-    if recipe.endswith("taxogcd"):
+    if recipe.endswith(("taxogcd", "taxoscope")):
         adapted = pretend_gpu(taxoscope.evaluate, tmp_path / "gpu", adapt=True)
         assert adapted["cpb"] == taxoscope.evaluate(tmp_path / "cpu", adapt=True)["cpb"]
 
