@@ -17,7 +17,7 @@ from .sources.tables import has_columns, read_table, respell
 MAX_DEPTH = 100
 
 
-def _loosely(name: str) -> str:
+def loosely(name: str) -> str:
     return re.sub(r"[\s_]+", " ", name).casefold()
 
 
@@ -119,10 +119,10 @@ class Taxonomy:
     def spelled_as(self, classes: Iterable[str]) -> "Taxonomy":
         """In these classes' spelling, where the tree has `ardea alba`, or `alba` under `Ardea`, for `Ardea_alba`."""
         right = respell(self.names, classes := set(classes))
-        absent = {_loosely(name): name for name in sorted(classes - {*self.names, *right.values()})}
+        absent = {loosely(name): name for name in sorted(classes - {*self.names, *right.values()})}
         for parent, child in self.edges if absent else ():
             if child not in classes and child not in right:
-                found = absent.pop(_loosely(child), None) or absent.pop(_loosely(f"{parent} {child}"), None)
+                found = absent.pop(loosely(child), None) or absent.pop(loosely(f"{parent} {child}"), None)
                 right |= {child: found} if found else {}
         return Taxonomy([(right.get(a, a), right.get(b, b)) for a, b in self.edges], self.source) if right else self
 

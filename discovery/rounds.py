@@ -102,7 +102,7 @@ def _pack(wishes: Wishes, run: Run) -> tuple[Corrections, Pool]:
         (folder := run.staging / "shards").mkdir()
         photos.store(folder, options.label_level)
         store_rejections(corrections.edits, photos, folder)
-        tree = _moved(tree, run)
+        tree = _moved(tree and tree.spelled_as(source.names), run)
         tree = tree and _given_tree(tree, photos, run, corrections, inherited=wishes.given.taxonomy is None)
         side = stored_side(config.model.image_size)
         write_folder(folder, source, None, tree, side, options.skip_bad, run.skipped_file, pool)

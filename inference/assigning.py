@@ -68,16 +68,16 @@ def assign_images(
     centroids, features = (torch.zeros(rows, width, device=device) for rows in (len(answerer.nodes), len(mapped) + 1))
     for chunk, views in loader.scan(ids, ("centre",), "assigning", 1024 if loader.cached else None):
         scores, places, labels = classifier(views[0]), ids.searchsorted(chunk), upload(given[chunk], device)
+        probabilities = (scores["target"] / TEMPERATURE).softmax(dim=1)
         if rejected:
-            scores["target"] = _without(
-                scores["target"], [rejected.get(image, ()) for image in chunk.tolist()], answerer.categories
-            )
-        category, confidence, node, unfamiliar = answerer(scores)
+            barred = [rejected.get(image, ()) for image in chunk.tolist()]
+            scores["target"] = _without(scores["target"], barred, answerer.categories)
+        category, _, node, unfamiliar = answerer(scores)
         if faults and answerer.known:  # or junk could outnumber a small new category's own images
             junk = upload(faults.quality[places] != "", device) & (category >= answerer.known)
-            chance, guess = (scores["target"] / TEMPERATURE).softmax(dim=1)[:, : answerer.known].max(dim=1)
-            category, confidence = torch.where(junk, guess, category), torch.where(junk, chance, confidence)
+            category = torch.where(junk, scores["target"][:, : answerer.known].argmax(dim=1), category)
             node = node.masked_fill(junk, 0)
+        confidence = probabilities.gather(1, category[:, None])[:, 0]
         category, confidence = torch.where(labels < 0, category, labels), torch.where(labels < 0, confidence, 1)
         node = torch.where(labels < 0, node, upload(answerer.nodes, device)[category])
         own: Tensor = owners.to(device) == category[:, None]

@@ -10,7 +10,6 @@ from typing import NamedTuple
 from pydantic import BaseModel
 
 from ...console import progress, warn
-from ...data.shards import Shards
 from ...data.sources.content import content_hash, content_key
 from ...data.sources.labels import plain_path
 from ...data.sources.tables import tidy
@@ -19,7 +18,7 @@ from ...processes import cores
 from ...storage import read_checked
 from ...trainer.run import Run
 from ..originals import find_originals, round_shards
-from .answers import Answer, read_answers, read_tree
+from .answers import Answer, read_answers, read_tree, with_corrections
 from .placing import LISTED, stays_inside
 
 
@@ -77,23 +76,16 @@ def _hashes(root: Path, path: str) -> tuple[str, str] | None:
     return None if raw is None else (hashlib.sha256(raw).hexdigest(), content_key(content_hash(raw)))
 
 
-def _warn_of_pending(run: Run, shards: Shards) -> None:
-    if run.history.exists():
-        from ..review.ledger import corrected, read_edits
-        from ..review.round import read_round
-
-        if pending := corrected(run, read_round(run, shards, edits := read_edits(run)), edits).pending:
-            warn(f"{pending:,} corrections are not in this export. Press Update in `review`, and export again.")
-
-
 def open_album(run: Run, given: str | Path | None) -> Album:
-    _warn_of_pending(run, shards := round_shards(run))
-    root, tree, contents = find_originals(run, shards, given), read_tree(run), _contents(run)
+    shards = round_shards(run)
+    root, contents = find_originals(run, shards, given), _contents(run)
+    answers, tree = read_answers(run), read_tree(run)
+    if run.history.exists():
+        answers, tree = with_corrections(run, shards, answers)
     spellings, twins = defaultdict[str, list[str]](list), defaultdict[str, int](int)
     for path in sorted(shards.paths(), reverse=True):
         spellings[_as_in_a_table(path)].append(path)
         twins[plain_path(path)] += 1  # these share one entry of `contents`
-    answers = read_answers(run)
     paths = [(spellings[answer.path] or [answer.path]).pop() for answer in answers]
 
     photos, missing, changed = [], [], []

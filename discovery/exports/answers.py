@@ -4,7 +4,10 @@ from typing import NamedTuple
 
 from pydantic import BaseModel, ValidationError
 
+from ...console import say
+from ...data.shards import Shards
 from ...data.sources.tables import read_records
+from ...data.taxonomy import Taxonomy
 from ...errors import TaxoscopeError
 from ...trainer.run import Run
 from ..edits import issued_tree
@@ -53,6 +56,31 @@ class Tree(NamedTuple):
         return names if self.root.rstrip("_") == "root" else [self.root, *names]
 
 
-def read_tree(run: Run) -> Tree:
-    tree = issued_tree(run)
+def _as_tree(tree: Taxonomy) -> Tree:
     return Tree(tree.names[0], {child: parent for parent, child in tree.edges})
+
+
+def read_tree(run: Run) -> Tree:
+    return _as_tree(issued_tree(run))
+
+
+def with_corrections(run: Run, shards: Shards, answers: list[Answer]) -> tuple[list[Answer], Tree]:
+    """As the review page shows them."""
+    from ..review.ledger import corrected, read_edits
+    from ..review.round import read_round
+
+    sorting = corrected(run, round := read_round(run, shards, edits := read_edits(run)), edits)
+    if sorting.pending:
+        say(f"Including {sorting.pending:,} corrections that no round has used yet.")
+    shown = []
+    for answer, image in zip(answers, sorted(range(len(answers)), key=round.paths.__getitem__), strict=True):
+        name, labelled = sorting.names[number := sorting.category[image]], bool(sorting.labelled[image])
+        changes = {"category": name, "parent": sorting.parent(name), "novel": sorting.is_unnamed(number)}
+        changes |= {
+            "confidence": float(f"{sorting.confidence[image]:.4f}"),
+            "unfamiliar": answer.unfamiliar and not labelled,
+        }
+        shown.append(
+            answer.model_copy(update=changes | ({"node": name} if labelled or name != answer.category else {}))
+        )
+    return shown, _as_tree(sorting.tree)

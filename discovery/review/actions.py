@@ -10,7 +10,7 @@ import numpy as np
 from ...data.ids import Ids
 from ...data.sources.tables import tidy
 from ...data.sources.vocabulary import means_unlabelled
-from ...data.taxonomy import MAX_DEPTH
+from ...data.taxonomy import MAX_DEPTH, loosely
 from ...errors import TaxoscopeError
 from ...methods.survey.mixing import halves
 from ..edits import ANCHORS, Edit
@@ -47,9 +47,12 @@ def _category_name(sorting: Sorting, typed: str | None) -> str:
         return next(name for number in count(1) if (name := f"new-{number}") not in sorting.tree.index)
     if (name := sorting.spelled(typed)) in sorting.numbers:
         return name
-    name, leaves = sorting.spelled(_checked(typed)), set(sorting.tree.leaves)
-    name = next((node for node in sorting.tree.names if node.casefold() == name.casefold()), name)
-    if name in sorting.tree.index and name not in leaves:
+    tree, given = sorting.tree, sorting.round.tree
+    name = sorting.spelled(_checked(typed))
+    name = next((node for node in (*sorting.names, *tree.names, *given.names) if loosely(node) == loosely(name)), name)
+    if name in given.index and name not in tree.index:
+        raise TaxoscopeError(f"In the tree, {name!r} lies under another category. Choose another name.")
+    if name in tree.index and name not in tree.leaves:
         raise TaxoscopeError(f"{name!r} is a group in the tree. Choose another name for a category.")
     return name
 
@@ -72,21 +75,22 @@ def _labelling(sorting: Sorting, images: Iterable[int], name: str, beside: str) 
     return {key: edit for image in images for key, edit in _edit(sorting, int(image), name, parent).items()}
 
 
-def _anchors(sorting: Sorting, category: int, without: Sequence[int] = ()) -> Ids:
+def _anchors(sorting: Sorting, category: int) -> Ids:
     """The photos that stand for a category: its labelled ones or, if it has none, its surest."""
-    members = np.setdiff1d(np.flatnonzero(sorting.category == category), without).astype(np.int64)
+    members = np.flatnonzero(sorting.category == category)
     if sorting.labels[category]:
         labelled: Ids = members[sorting.labelled[members]]
         return labelled
-    surest: Ids = members[np.lexsort((-sorting.confidence[members], ~sorting.round.sound[members]))]
+    doubted = ~sorting.round.sound[members] | np.isin(members, list(sorting.rejected))
+    surest: Ids = members[np.lexsort((-sorting.confidence[members], doubted))][: max(1, int((~doubted).sum()))]
     return surest[: min(ANCHORS, max(1, int((sorting.confidence[surest] >= 0.5).sum()), len(surest) // 2 + 1))]
 
 
-def _holding(sorting: Sorting, name: str, without: Sequence[int] = ()) -> dict[Key, Edit]:
+def _holding(sorting: Sorting, name: str) -> dict[Key, Edit]:
     """A photo that is moved into a new category is seldom typical of it, so the surest become labels too."""
     if name not in sorting.numbers or not sorting.is_unnamed(category := sorting.numbers[name]):
         return {}
-    return _labelling(sorting, _anchors(sorting, category, without), name, name)
+    return _labelling(sorting, _anchors(sorting, category), name, name)
 
 
 def move(sorting: Sorting, images: Sequence[int], to: str | None) -> Change:
@@ -119,7 +123,7 @@ def rename(sorting: Sorting, old: str, typed: str) -> Change:
     """To the name of another category, it merges the two."""
     category, name = number_of(sorting, old), _category_name(sorting, typed)
     if name == old != tidy(typed):
-        raise TaxoscopeError("Names that differ only in letter case are the same name.")
+        raise TaxoscopeError("Names that differ only in letter case or spacing are the same name.")
     merged = name != old and name in sorting.numbers and sorting.sizes[sorting.numbers[name]]
     edits = _holding(sorting, name) | _labelling(sorting, _anchors(sorting, category), name, old)
     for image, names in sorting.rejected.items():

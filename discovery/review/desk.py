@@ -90,5 +90,9 @@ class Desk:
                 raise TaxoscopeError(
                     f"{self.folder} has gone. Start `review` again, and name its new place with --photos."
                 )
+            if self.sorting.labelled[self.sorting.round.trained_on].all():
+                raise TaxoscopeError(
+                    "Every photo has a label now, so there is nothing to sort. Run `taxoscope export`."
+                )
             self.changed, self.changes = [], None
             self.update = Update(self.run, self.folder, self.run.folder / ".update.log")

@@ -25,6 +25,7 @@ class _Entry(BaseModel):
     edits: list[tuple[Edit | None, Edit]]
     moves: dict[str, tuple[str | None, str]]
     asked: list[str]
+    moved_before: list[str] = []  # the nodes among `moves` that had been moved already
 
 
 def read_edits(run: Run) -> list[Edit]:
@@ -86,6 +87,7 @@ class Ledger:
             "edits": [(before.edits.get(key), edit) for key, edit in change.edits.items()],
             "moves": {node: (parents[node], parent) for node, parent in change.moves.items()},
             "asked": change.asked,
+            "moved_before": sorted(change.moves.keys() & before.moves.keys()),
         }
         self._folder.mkdir(exist_ok=True)
         with replacing(self._folder / f"{(number := max(self.entries, default=0) + 1)}.json") as scratch:
@@ -107,7 +109,9 @@ class Ledger:
         for node, (parent, moved_to) in entry.moves.items():
             if moves.get(node) == moved_to:
                 moves.pop(node)
-                moves |= {node: parent} if parent and (parent, node) not in issued else {}
+                moves |= (
+                    {node: parent} if parent and (node in entry.moved_before or (parent, node) not in issued) else {}
+                )
         (sorting := Sorting(self._round, edits, moves)).tree  # noqa: B018
         self._store(sorting)
         (self._folder / f"{number}.json").unlink()

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import softmax
 
 from ...data.ids import UNLABELLED, Ids
 from ...data.shards import Shards
@@ -55,7 +56,7 @@ class Round:
 
     @cached_property
     def sound(self) -> np.ndarray:
-        return np.asarray((np.array(self.quality) == "") & (self.copy_of < 0))
+        return np.asarray((np.array(self.quality) == "") & (self.copy_of < 0) & self.trained_on)
 
     @cached_property
     def surveyed(self) -> np.ndarray:
@@ -118,6 +119,12 @@ def _evidence(run: Run, images: int, names: list[str], known: int, tree: Taxonom
     features = found.memory.rows.numpy() if found.memory else np.sqrt(found.targets)
     rows = np.zeros((images, features.shape[1]), np.float32)
     rows[found.ids[found.counted]] = unit(features.astype(np.float32))
+    if found.memory:  # a labelled image's target is its label, which says nothing of what else it may be
+        given = found.ids[found.counted][found.labelled[found.counted]]
+        logits = (
+            float(found.head.sharpness) * rows[given] @ found.head.prototypes.numpy().T + found.head.log_prior.numpy()
+        )
+        chances[given] = softmax(logits, axis=1)[:, columns]
     placed = {
         name: float(found.head.ancestry[category, tree.index[parent]])
         for category, (name, parent) in enumerate(

@@ -22,6 +22,7 @@ class Action(BaseModel):
     stamp: str
     kind: Literal["move", "confirm", "reject", "rename", "split", "apart", "place", "skip", "undo"]
     photos: list[int] = []
+    seen: dict[int, str] = {}  # the categories that the page showed for photos
     staying: list[int] = []
     names: list[str] = []  # of the categories, or of the node, that it is about
     to: str | None = None
@@ -31,7 +32,11 @@ class Action(BaseModel):
 def _decide(action: Action, sorting: Sorting) -> Change:
     if not all(0 <= image < len(sorting.category) for image in (*action.photos, *action.staying)):
         raise TaxoscopeError("This run has no such photo.")
-    match action.kind, action.photos, action.names, action.to:
+    if any(action.seen.get(image, name := sorting.names[sorting.category[image]]) != name for image in action.photos):
+        raise TaxoscopeError("Some of these photos have been moved in another tab. Look again, and repeat it.")
+    if not (chosen := [image for image in action.photos if sorting.round.trained_on[image]]) and action.photos:
+        raise TaxoscopeError("Photos in the test folder are only scored. Correct their labels in that folder.")
+    match action.kind, chosen, action.names, action.to:
         case "move", [_, *_] as photos, _, to:
             return actions.move(sorting, photos, to)
         case "confirm", [_, *_] as photos, _, _:

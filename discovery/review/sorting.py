@@ -33,10 +33,8 @@ class Sorting:
         self.category: Ids = np.where(self.labelled, labels, self.became[round.category])
         self.confidence = np.where(self.labelled, 1, round.confidence)
         for image, names in self.rejected.items():
-            if self.names[self.category[image]] in names:
-                self.category[image], self.confidence[image] = next(
-                    iter(self.alternatives(image)), (self.category[image], 0)
-                )
+            if self.names[self.category[image]] in names and (others := self.alternatives(image)):
+                self.category[image], self.confidence[image] = others[0]
         copies = np.flatnonzero((round.copy_of >= 0) & ~self.labelled)
         copies = copies[~np.isin(copies, list(self.rejected))]
         self.category[copies] = self.category[round.copy_of[copies]]
@@ -62,17 +60,18 @@ class Sorting:
         """A category goes where most of its surest photos were put, unless some photo is labelled as staying."""
         surest = self.round.surest[category]
         given = labels[surest][labels[surest] >= 0]
-        if not len(given) or (given == category).any() or (labels == category).any():
+        if not len(given) or labels[surest[0]] < 0 or (labels[self.round.category == category] == category).any():
             return category
         most = int(np.bincount(given).argmax())
         return most if 2 * (given == most).sum() > len(surest) else category
 
     def alternatives(self, image: int) -> list[tuple[int, float]]:
-        """The categories that it may be in, with their chances, the likeliest first."""
-        chances = np.bincount(self.became, self.round.evidence.chances[image] + np.float32(1e-9), len(self.names))
+        """The categories that it has not rejected, with their chances, the likeliest first."""
+        counted = image if self.round.copy_of[image] < 0 else self.round.copy_of[image]
+        chances = np.bincount(self.became, self.round.evidence.chances[counted] + np.float32(1e-9), len(self.names))
         chances[[self.numbers[name] for name in self.rejected.get(image, ()) if name in self.numbers]] = 0
         best = [int(number) for number in (-chances).argsort(kind="stable")[:5] if chances[number]]
-        return [(number, float(chances[number] / chances.sum())) for number in best]
+        return [(number, float(chances[number])) for number in best]
 
     def members(self, category: int) -> Ids:
         """The most doubtful first, then the labelled ones, and last junk and copies."""

@@ -97,14 +97,10 @@ def _nearest_labelled(sorting: Sorting, image: int) -> Ids:
 def details(desk: Desk, image: int) -> Json:
     sorting, round = desk.sorting, desk.sorting.round
     counted = int(round.copy_of[image]) if round.copy_of[image] >= 0 else image
-    others = [(n, chance) for n, chance in sorting.alternatives(counted) if n != sorting.category[image]]
+    others = [(n, chance) for n, chance in sorting.alternatives(image) if n != sorting.category[image]]
     return tiles(sorting, [image])[0] | {
         "copy_of": round.paths[counted] if counted != image else None,
-        "alternatives": [
-            {"name": sorting.names[n], "chance": p}
-            for n, p in others[:3]
-            if p >= 0.005 and round.evidence.chances[counted].any()
-        ],
+        "alternatives": [{"name": sorting.names[n], "chance": p} for n, p in others[:3] if p >= 0.005],
         "nearest": tiles(sorting, _nearest_labelled(sorting, counted)),
         "missing": original(desk.folder, round, image) is None,
     }

@@ -52,7 +52,7 @@ const standing = (photo) => (photo.labelled ? "labelled" : `${percent(photo.conf
 
 async function openPhoto(photos, place) {
   const photo = await ask(`details/${state.stamp}/${photos[place].id}`);
-  const doing = (kind, more) => () => { $("viewer").close(); act(kind, { photos: [photo.id], ...more }); };
+  const doing = (kind, more) => () => { $("viewer").close(); act(kind, { photos: [photo.id], seen: { [photo.id]: photo.category }, ...more }); };
   const notes = [
     photo.copy_of ? `A copy of ${photo.copy_of}` : photo.flag && `Marked as ${photo.flag}`,
     photo.missing && "The original has moved or changed. This is the run's smaller copy.",

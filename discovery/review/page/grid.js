@@ -75,7 +75,7 @@ function actOnSelection(kind) {
   const focused = document.activeElement.dataset.id, photos = selection.size ? [...selection] : focused ? [Number(focused)] : [];
   if (!photos.length) return;
   if (kind === "move") chooseCategory(`Move ${counted(photos.length, "photo")} to`, (to) => act(kind, { photos, to }));
-  else act(kind, { photos });
+  else act(kind, { photos, seen: Object.fromEntries(shown.photos.map(({ id, category }) => [id, category])) });
 }
 
 for (const kind of ["confirm", "move", "reject"]) $(kind).onclick = () => actOnSelection(kind);

@@ -10,7 +10,7 @@ let drawn = null, turn = 0, polling = 0;
 const hashOf = (query) => `#${new URLSearchParams(query)}`;
 const parentOf = (name) => state.edges.find(([, child]) => child === name)?.[0];
 const childrenOf = (name) => state.edges.filter(([parent]) => parent === name).map(([, child]) => child);
-const groupNames = () => [state.root, ...state.edges.map(([, child]) => child).filter((name) => !categoryNames().includes(name))];
+const groupNames = () => [...new Set(state.edges.map(([parent]) => parent))];
 
 function currentView() {
   const { category, group, view } = Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
@@ -94,7 +94,10 @@ async function refresh() {
   const own = ++turn, before = state, latest = await ask("overview");
   if (own !== turn) return;
   state = latest;
-  if (before && before.stamp !== state.stamp) selection.clear();
+  if (before && before.stamp !== state.stamp) {
+    selection.clear();
+    document.querySelectorAll("dialog").forEach((dialog) => dialog.close());
+  }
   if (before?.update?.running && !state.update?.running && !state.update?.failed) history.pushState(null, "", hashOf({ view: "changed" }));
   drawHeader();
   clearTimeout(polling);

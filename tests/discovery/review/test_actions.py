@@ -121,6 +121,30 @@ def test_any_actions_of_two_servers_are_stored_and_can_be_undone(run, seed):
     assert desks[0].sorting.pending == 0
 
 
+def test_a_category_follows_only_its_surest_photos_and_a_rejected_one_is_not_among_them(run, names):
+    desk = Desk(Run(run), None)
+    (third,), (fourth,) = of_tint(shown(desk), 3), of_tint(shown(desk), 4)
+    do(desk, actions.move, desk.sorting.round.surest[desk.sorting.numbers[third]][1:].tolist(), names[1])
+    assert of_tint(shown(desk), 3) == {third, names[1]}
+    do(desk, actions.rename, names[0], "other")
+    do(desk, actions.rename, fourth, names[0])
+    assert of_tint(shown(desk), 0) == {"other"}
+    do(desk, actions.reject, rejected := ids(desk, 2, range(6, 20)))
+    assert desk.sorting.confidence[rejected].max() < 0.5
+
+
+def test_undoing_a_second_move_keeps_a_first_that_a_round_has_used(run, discover):
+    desk = Desk(Run(run), None)
+    do(desk, actions.place, "=1+1", "first")
+    next_round(discover, desk)
+    do(desk, actions.place, "=1+1", "second")
+    desk.undo(desk.stamp, 2)
+    assert desk.sorting.moves["=1+1"] == "first" and desk.sorting.pending == 0
+    do(desk, actions.confirm, range(100))
+    with pytest.raises(TaxoscopeError, match="Every photo has a label"):
+        desk.start_update()
+
+
 def test_an_undo_leaves_a_later_correction_alone(run):
     desk = Desk(Run(run), None)
     do(desk, actions.move, ids(desk, 0, [8, 9]), "first")

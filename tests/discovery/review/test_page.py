@@ -105,7 +105,8 @@ def test_a_second_round_on_real_photos_by_keyboard_and_mouse(discover, tmp_path,
         page.keyboard.press("z")
         said(page, "Undone")
         export(run, tmp_path / "sorted", format="folders")
-        assert "corrections are not in this export" in capsys.readouterr().err
+        assert "corrections that no round has used" in capsys.readouterr().err
+        assert (tmp_path / "sorted/airplanes" / paths[0].partition("/")[2]).exists()
         page.click("#update")
         page.wait_for_selector("progress")
         page.locator("#progress", has_text="Round 2 moved").wait_for()
