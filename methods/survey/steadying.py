@@ -22,13 +22,12 @@ def _name(rows: Tensor, labels: Tensor, known: int, fresh: Tensor) -> int | None
     It should not if its labelled images are only strangers in it, or if the fresh survey still finds it to be new.
     """
     free, names = labels < 0, labels[labels >= 0].unique()
-    votes = (labels[:, None] == names).sum(dim=0)
-    if 2 * (fresh[free] < known).sum() <= free.sum() and votes.max() < MANY:
-        return None
     ranks = (rows * F.normalize(rows[free].sum(dim=0) - rows * free[:, None])).sum(dim=1).argsort().argsort().add(0.5)
     given = labels[:, None] == names
     typical = ranks / len(rows) @ given.float() / given.sum(dim=0)
     best = (typical - 0.2 / given.sum(dim=0).sqrt()).argmax()  # one image may be typical by luck
+    if 2 * (fresh[free] < known).sum() <= free.sum() and given[:, best].sum() < MANY:
+        return None
     agreed = 2 * torch.isin(fresh[free], names).sum() > free.sum()
     return int(names[best]) if typical[best] > (TYPICAL if agreed else SURELY_TYPICAL) else None
 
