@@ -53,7 +53,7 @@ def follow(blocks, folder, vit_folder):
     return done
 
 
-@pytest.mark.parametrize(("page", "commands"), [("README.md", 8), ("docs/photos.md", 5), ("docs/papers.md", 4)])
+@pytest.mark.parametrize(("page", "commands"), [("README.md", 7), ("docs/photos.md", 5), ("docs/papers.md", 4)])
 def test_a_pages_commands_run_in_order(page, commands, rank, vit_folder, tmp_path):
     unsorted_photos(tmp_path / "photos", labelled=3, unlabelled=5)
     picture(tmp_path / "more/new.jpg", 0)
