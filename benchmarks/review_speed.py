@@ -52,6 +52,9 @@ def _times(page: Page) -> dict[str, list[float]]:
     names = page.evaluate("[...state.categories].sort((a, b) => b.size - a.size).map(({name}) => name)")
     for name, other in zip(names[:5], names[5:], strict=False):
         timed("a category's page", SHOW, {"category": name})
+        timed("an action at once", ACT, ["confirm", {}])  # while the photos below the fold are still loading
+        page.evaluate(UNDO)
+        page.wait_for_timeout(1000)
         for kind, details in (("move", {"to": other}), ("confirm", {}), ("reject", {})):
             timed(f"{kind} 50 photos", ACT, [kind, details])
             timed("undo", UNDO)

@@ -5,21 +5,28 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ...kernels.kmeans import merged_kmeans
-from ...kernels.neighbours import nearest
+from ...kernels.neighbours import nearest, search
 from .metric import sums_by
 from .mixture import Mixture, temperature
 
 FEWEST_LABELS, FEWEST_IMAGES = 20, 150  # of the average known class
 UNEVEN = 0.45  # the deviation of the logarithms of the known classes' label rates, above which a lack says nothing
+OVERLAP = 0.15  # the share of neighbours in other categories, from which the mixture needs help
+MOST_MORE = 1.2  # times the mixture's count. The label rate is overestimated where labelled rows draw together.
 NEIGHBOURS = 30
 SURELY_KNOWN = 0.8  # the quantile of labels around an image, above which the label rate is counted
 EVIDENCE = 3.0  # the log-odds that a lack of labels gives to the new categories, and their presence to the known ones
 
 
-def is_ample(labels: Tensor, known: int, mixture: Mixture) -> bool:
+def is_ample(rows: Tensor, labels: Tensor, known: int, mixture: Mixture) -> bool:
+    """And whether they are needed. Categories that lie well apart are found better by the mixture."""
     counts, sizes = labels[labels >= 0].bincount().float(), mixture.choices.bincount()[:known].float()
     plenty = counts.mean() >= FEWEST_LABELS and sizes.mean() >= FEWEST_IMAGES
-    return bool(plenty and mixture.power < 0.5 and known > 4 and (counts / sizes).log().std() < UNEVEN)
+    if not (plenty and mixture.power < 0.5 and known > 4 and (counts / sizes).log().std() < UNEVEN):
+        return False
+    some = slice(None, None, len(rows) // 1000 + 1)
+    around = mixture.choices[search(rows[some], rows, NEIGHBOURS)]
+    return bool((around != mixture.choices[some, None]).float().mean() > OVERLAP)
 
 
 def by_lack_of_labels(rows: Tensor, labels: Tensor, known: int, least: int, told: int | None, seed: int) -> Tensor:
@@ -27,7 +34,7 @@ def by_lack_of_labels(rows: Tensor, labels: Tensor, known: int, least: int, told
     given, neighbours = labels >= 0, nearest(rows, NEIGHBOURS)
     around = given[neighbours].float().mean(dim=1)
     of_known = float(given.sum() / given[around >= around.quantile(SURELY_KNOWN)].float().mean().clamp_min(1e-6))
-    count = told or max(least, round(known * len(rows) / of_known))
+    count = told or max(least, round(min(MOST_MORE * least, known * len(rows) / of_known)))
     lacking = around[neighbours].mean(dim=1).masked_fill(given, 2).argsort(stable=True)
     lacking = lacking[: min(int((~given).sum()), len(rows) * (count - known) // count)]
     means = F.normalize(sums_by(labels[given], rows[given], known))

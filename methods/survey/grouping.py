@@ -94,7 +94,7 @@ def _with_labels(rows: Tensor, plain: Tensor, labels: Tensor, known: int, told: 
     candidates: Candidates = find_candidates(plain, labels, known, choices, seed)
     pieces = _nearest_group(plain, candidates.rows, candidates.stage.choices)
     odds, rare = novelty(plain, labels, known, candidates, common > known), carve(choices, known, candidates)
-    if odds > 0 and (told or common) > known and not strays and is_ample(labels, known, mixture):
+    if odds > 0 and (told or common) > known and not strays and is_ample(rows, labels, known, mixture):
         choices = by_lack_of_labels(rows, labels, known, common, told, seed)
         choices = choices if told else _with(rare, choices, int(choices.max()) + 1).unique(return_inverse=True)[1]
         estimate = _estimate(rows, mixture.choices if told else choices, known, curve, len(rare), odds)

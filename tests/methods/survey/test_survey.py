@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from sklearn.datasets import make_blobs
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import adjusted_rand_score, roc_auc_score
 from sklearn.neighbors import NearestNeighbors
@@ -11,7 +12,7 @@ from sklearn.neighbors import NearestNeighbors
 from taxoscope.data.taxonomy import Taxonomy
 from taxoscope.inference.naming import inherited_names, learned_taxonomy, novel_names
 from taxoscope.kernels import neighbours
-from taxoscope.methods.survey import novelty, rare
+from taxoscope.methods.survey import ample, novelty, rare
 from taxoscope.methods.survey.bursts import representatives
 from taxoscope.methods.survey.calibration import fit_logistic, fit_sharpness
 from taxoscope.methods.survey.categories import answer, survey
@@ -97,10 +98,18 @@ def test_one_rare_class_is_found_among_many_known_ones():
 @pytest.mark.parametrize("told", [None, 10])
 def test_with_ample_labels_a_new_class_is_told_from_its_known_twin_by_their_lack(told, monkeypatch):
     monkeypatch.setattr(rare, "MOST_ROWS", 500)
+    monkeypatch.setattr(ample, "OVERLAP", -1)
     features, _, truth = blobs([200] * 10, 0, seed=0, noise=0.8)
     features[truth == 9] = F.normalize(features[truth == 0].roll(1, 0) + 0.75 * features[truth == 9].mean(dim=0))
     labels = torch.where((truth < 6) & (torch.arange(2000) % 4 == 0), truth, -1)
     assert adjusted_rand_score(truth, surveyed(features, labels, told).targets.argmax(dim=1)) > 0.97
+
+
+def test_ample_labels_add_no_category_to_classes_that_lie_apart(monkeypatch):
+    monkeypatch.setattr(rare, "MOST_ROWS", 500)
+    rows, truth = map(torch.from_numpy, make_blobs(2400, 384, centers=12, cluster_std=12, random_state=0))
+    labels = torch.where((truth < 6) & (torch.arange(2400) % 5 == 0), truth, -1)
+    assert adjusted_rand_score(truth, surveyed(F.normalize(rows.float()), labels).targets.argmax(dim=1)) > 0.99
 
 
 def test_a_loose_common_class_is_no_sign_of_novelty():
