@@ -77,7 +77,7 @@ def test_photos_open_and_back_restores_the_view(discovered, width):
 def test_a_category_of_two_kinds_is_called_mixed_and_its_place_a_suggestion(discover, tmp_path):
     unsorted_photos(tmp_path / "photos")
     (tmp_path / "tree.csv").write_text("parent,child\nall,birds\nall,fish\nbirds,heron\nbirds,egret\nbirds,crane\n")
-    discover(settings={"classes": 4}, taxonomy=tmp_path / "tree.csv")
+    discover(settings={"classes": 4, "train.precision": "fp32"}, taxonomy=tmp_path / "tree.csv")
     with opened(tmp_path / "run/report.html", 1360) as page:
         (mixed,) = [card for card in page.locator("article").all_inner_texts() if "may be mixed" in card]
         assert "40 photos" in mixed and "sure" not in mixed

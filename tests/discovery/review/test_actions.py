@@ -76,7 +76,7 @@ def test_a_rejection_alone_makes_a_new_round(run, names, discover):
 
 
 def test_a_mixed_category_is_asked_about_and_split(discover, tmp_path, run):
-    discover(run="mixed", settings={"classes": 4})
+    discover(run="mixed", settings={"classes": 4, "train.precision": "fp32"})
     desk = Desk(Run(tmp_path / "mixed"), None)
     (name,) = [category["name"] for category in views.overview(desk)["categories"] if category["mixed"]]
     first = next_questions(desk.sorting, [])[0]

@@ -78,7 +78,7 @@ def test_a_second_round_on_real_photos_by_keyboard_and_mouse(discover, tmp_path,
                 folder = kind if kind in ("airplanes", "dolphin") and number <= 8 else "unlabelled"
                 (file := tmp_path / "photos" / folder / f"{kind}-{name}").parent.mkdir(parents=True, exist_ok=True)
                 file.write_bytes(archive.extractfile(member).read())
-    discover(settings={"classes": 4})
+    discover(settings={"classes": 4, "train.precision": "fp32"})
     run = tmp_path / "run"
     with serving(run) as server, browser_page(server.address, 1360) as page:
         page.wait_for_selector("#question")
