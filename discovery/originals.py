@@ -19,10 +19,7 @@ class _Origin(BaseModel):
 
 def _file(run: Run) -> Path:
     """An earlier round uses its run's."""
-    place = run.folder.resolve()
-    return (
-        place.parents[1] if place.parent.name == run.rounds.name and not run.input_file.exists() else place
-    ) / ".origin.json"
+    return run.home / ".origin.json"
 
 
 def note_origin(run: Run, name: str) -> None:
@@ -52,7 +49,7 @@ def round_shards(run: Run) -> Shards:
 def find_originals(run: Run, shards: Shards, given: str | Path | None) -> Path:
     """The folder that holds at least one of the photos under its old path. `given` says where they have moved."""
     noted = noted_places(run)
-    for place in [Path(given)] if given else [_file(run).parent / place for place in noted]:
+    for place in [Path(given)] if given else [run.home / place for place in noted]:
         if any(os.path.isfile(place / path) for path in shards.paths()):
             return place.resolve()
     if not (given or noted):

@@ -56,9 +56,12 @@ def merged_kmeans(rows: Tensor, clusters: int, seed: int) -> Tensor:
     return max(tries, key=lambda found: found[0])[1]
 
 
-def _with_closest_joined(sums: Tensor) -> Tensor:
-    """The pair that loses least of its rows' summed cosines with their centre."""
+def joining_costs(sums: Tensor) -> Tensor:
+    """For each pair of clusters, what their rows' summed cosines with their centre lose if they are joined."""
     squares = (products := sums @ sums.T).diagonal()
-    costs = squares.sqrt()[:, None] + squares.sqrt() - (squares[:, None] + squares + 2 * products).relu().sqrt()
-    first, second = divmod(int(costs.fill_diagonal_(torch.inf).argmin()), len(sums))
+    return squares.sqrt()[:, None] + squares.sqrt() - (squares[:, None] + squares + 2 * products).relu().sqrt()
+
+
+def _with_closest_joined(sums: Tensor) -> Tensor:
+    first, second = divmod(int(joining_costs(sums).fill_diagonal_(torch.inf).argmin()), len(sums))
     return sums.index_add(0, torch.tensor([first]), sums[second, None])[torch.arange(len(sums)) != second]

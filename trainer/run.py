@@ -122,10 +122,20 @@ class Run:
         return [Run(self.rounds / str(number)) for number in numbers]
 
     @property
-    def round(self) -> int:
+    def _is_set_aside(self) -> bool:
         place = self.folder.resolve()
-        if place.parent.name == self.rounds.name and place.name.isdecimal() and not self.input_file.exists():
-            return int(place.name)
+        return place.parent.name == self.rounds.name and not self.input_file.exists()
+
+    @property
+    def home(self) -> Path:
+        """The folder that `--run` named, also for an earlier round that lies in it."""
+        place = self.folder.resolve()
+        return place.parents[1] if self._is_set_aside else place
+
+    @property
+    def round(self) -> int:
+        if self._is_set_aside and (name := self.folder.resolve().name).isdecimal():
+            return int(name)
         return 1 + max((int(past.folder.name) for past in self.earlier()), default=0)
 
     def newest_first(self) -> list["Run"]:

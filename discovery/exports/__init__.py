@@ -12,8 +12,7 @@ from .album import open_album
 
 def _require_clear_of(run: Run, out: Path) -> None:
     """`out` may lie in the run's folder, under a name that no round uses."""
-    place, home = out.resolve(), run.folder.resolve()
-    run = Run(home.parents[1] if home.parent.name == run.rounds.name and not run.input_file.exists() else home)
+    place, run = out.resolve(), Run(run.home)
     own = (*run.products, *run.tables, run.rounds, run.shared, run.staging)
     if place == run.folder or any(map(place.is_relative_to, own)):
         raise TaxoscopeError(f"{out} belongs to the run. Choose another name, such as {run.folder / 'export'}.")

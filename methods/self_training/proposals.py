@@ -6,6 +6,7 @@ from torch import Tensor
 
 from ...kernels.kmeans import merged_kmeans
 from ...kernels.neighbours import nearest, search
+from ..survey.metric import sums_by
 
 SHRINKAGE = 0.3  # of the mean variance, however many labels there are
 NEIGHBOURS, CLOSEST = 20, 5
@@ -18,7 +19,7 @@ def whitening(centred: Tensor, labels: Tensor) -> Tensor:
     """The matrix that evens out how the labelled images of one class differ. Fewer labels change less."""
     rows, given = centred[labels >= 0].double(), labels[labels >= 0]
     sizes = given.bincount()
-    offsets = rows - rows.new_zeros(len(sizes), rows.shape[1]).index_add_(0, given, rows)[given] / sizes[given, None]
+    offsets = rows - sums_by(given, rows, len(sizes))[given] / sizes[given, None]
     variances, axes = torch.linalg.eigh(offsets.T @ offsets)
     shrinkage = SHRINKAGE + rows.shape[1] / max(1, len(rows) - int(sizes.count_nonzero()))
     whiten: Tensor = axes * (variances / variances.mean().clamp_min(1e-12) + shrinkage).rsqrt()

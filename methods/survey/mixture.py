@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ...kernels.kmeans import seed_centres
+from ...kernels.kmeans import joining_costs, seed_centres
 from ...kernels.neighbours import nearest
 from .metric import sums_by
 
@@ -91,9 +91,7 @@ class Mixtures:
     def _merge(self, mixture: Mixture, most: int) -> Mixture:
         """Join up to `most` pairs, those that lose least cohesion. Two known classes are never joined."""
         sums, sizes = mixture.sums.clone(), mixture.sizes.clone()
-        products = sums @ sums.T
-        squares = products.diagonal()
-        costs = squares.sqrt()[:, None] + squares.sqrt() - (squares[:, None] + squares + 2 * products).relu().sqrt()
+        costs = joining_costs(sums)
         least, partners = costs.masked_fill(torch.ones_like(costs).tril().bool(), torch.inf).min(dim=0)
         kept, touched = torch.ones(len(sums), dtype=torch.bool), set[int]()
         for category in (least[self._known :].argsort(stable=True)[:most] + self._known).tolist():
