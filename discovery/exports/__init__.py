@@ -1,4 +1,4 @@
-"""A round's answers in the formats of other programs. See docs/export.md. Nothing here imports torch."""
+"""A round's answers in the formats of other programs. See docs/export.md. Only a reviewed run needs torch."""
 
 from pathlib import Path
 

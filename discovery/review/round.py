@@ -17,6 +17,7 @@ from ...errors import TaxoscopeError
 from ...methods.survey.mixing import mixed_chances, unit
 from ...trainer.run import Run
 from ..edits import ANCHORS, Edit, issued_tree
+from ..findings import Findings
 from ..identity import stored_contents
 
 Key = tuple[str, str]  # what an edit knows a photo by: its content, or its path if that is unknown, and its own label
@@ -109,8 +110,6 @@ class Round:
 
 
 def _evidence(run: Run, images: int, names: list[str], known: int, tree: Taxonomy | None) -> Evidence:
-    from ..findings import Findings  # with torch, which an export does without
-
     found = Findings.load(run.survey_file)
     columns = [*range(known), *(known + found.names.tolist().index(name) for name in names[known:])]
     chances = np.zeros((images, len(names)), np.float16)
