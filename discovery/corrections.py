@@ -17,10 +17,11 @@ from ..errors import TaxoscopeError, some
 from ..storage import checksum, write_json
 from ..trainer.publishing import note_read, publishing
 from ..trainer.run import Run
+from .contents import Photo
 from .edited import Change, Row, changes, read_rows, refuse_disagreement, renamed_since
 from .edits import ANCHORS, REJECTIONS, Edit, rejected_names
 from .given import Wishes
-from .identity import Past, Photo, Photos
+from .identity import Past, Photos
 from .own_labels import OwnLabels, label_by_table
 from .passed_back import edited_in_place, is_edits, last_read
 

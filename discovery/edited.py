@@ -13,7 +13,8 @@ from ..data.sources.tables import has_columns, read_records
 from ..errors import TaxoscopeError, some
 from ..inference.predictions import is_unedited, remembered
 from ..storage import checksum
-from .identity import Past, Photo, Photos
+from .contents import Photo
+from .identity import Past, Photos
 
 _COLUMNS = ("path", "category", "label", "novel", "confidence", "parent", "node", "suggestion", "content")
 _NUMBERED = re.compile(r"novel-\d+")

@@ -19,7 +19,7 @@ from ..trainer.job import reopen
 from ..trainer.run import Run
 from ..trainer.tracking.names import as_typed, settings_of
 from ..urls import without_secrets
-from .identity import stored_contents
+from .contents import stored_contents
 from .passed_back import is_passed_back
 
 FORMAT = 1

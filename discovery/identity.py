@@ -6,9 +6,6 @@ from collections.abc import Iterable
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
-
-from pydantic import BaseModel
 
 from ..data.shards import Shards
 from ..data.shards.manifest import digest
@@ -17,26 +14,9 @@ from ..data.sources.content import content_key
 from ..data.sources.images import Unreadable, standardise, stored_side
 from ..data.sources.labels import Finder, plain_path
 from ..data.sources.source import Source
-from ..storage import read_checked, write_json
+from ..storage import write_json
 from ..trainer.run import Run
-
-CONTENTS = "contents.json"  # among a round's shards
-
-
-class Photo(NamedTuple):
-    content: str
-    label: str  # by its folder or the user's own table, before any correction
-
-
-class Contents(BaseModel):
-    format: int = 1
-    label_level: int | None
-    photos: dict[str, Photo]  # by path
-
-
-def stored_contents(run: Run) -> Contents | None:
-    file = run.photos / CONTENTS
-    return Contents(**read_checked(file, Contents, 1, "Remove it.")) if file.exists() else None
+from .contents import CONTENTS, Photo, stored_contents
 
 
 class Photos:

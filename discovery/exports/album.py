@@ -7,16 +7,14 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
-from pydantic import BaseModel
-
 from ...console import progress, warn
 from ...data.sources.content import content_hash, content_key
 from ...data.sources.labels import plain_path
 from ...data.sources.tables import tidy
 from ...errors import TaxoscopeError, some
 from ...processes import cores
-from ...storage import read_checked
 from ...trainer.run import Run
+from ..contents import stored_contents
 from ..originals import find_originals, round_shards
 from .answers import Answer, read_answers, read_tree, with_corrections
 from .placing import LISTED, stays_inside
@@ -48,16 +46,6 @@ class Album(NamedTuple):
             raise TaxoscopeError(f"{out} holds the run's photos. Choose a new folder.")
 
 
-class _Contents(BaseModel):
-    photos: dict[str, tuple[str, str]]  # by path: the content and the label
-
-
-def _contents(run: Run) -> dict[str, tuple[str, str]]:
-    """Release 1 noted none."""
-    file = run.photos / "contents.json"
-    return read_checked(file, _Contents, 1, "Remove it.")["photos"] if file.exists() else {}
-
-
 def _as_in_a_table(path: str) -> str:
     return tidy(re.sub(r"\r\n?", "\n", path))
 
@@ -78,7 +66,7 @@ def _hashes(root: Path, path: str) -> tuple[str, str] | None:
 
 def open_album(run: Run, given: str | Path | None) -> Album:
     shards = round_shards(run)
-    root, contents = find_originals(run, shards, given), _contents(run)
+    root, contents = find_originals(run, shards, given), noted.photos if (noted := stored_contents(run)) else {}
     answers, tree = read_answers(run), read_tree(run)
     if run.history.exists():
         answers, tree = with_corrections(run, shards, answers)
@@ -95,7 +83,7 @@ def open_album(run: Run, given: str | Path | None) -> Album:
             key, name = plain_path(path), _on_disk(path)
             if not hashes:
                 missing.append(path)
-            elif key in contents and twins[key] == 1 and contents[key][0] != hashes[1]:
+            elif key in contents and twins[key] == 1 and contents[key].content != hashes[1]:
                 changed.append(path)
             else:
                 photos.append(Photo(answer, tree.lineage(answer), name, (root / name).resolve(), *hashes))

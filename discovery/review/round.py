@@ -16,9 +16,9 @@ from ...data.taxonomy import Taxonomy
 from ...errors import TaxoscopeError
 from ...methods.survey.mixing import mixed_chances, unit
 from ...trainer.run import Run
+from ..contents import stored_contents
 from ..edits import ANCHORS, Edit, issued_tree
 from ..findings import Findings
-from ..identity import stored_contents
 
 Key = tuple[str, str]  # what an edit knows a photo by: its content, or its path if that is unknown, and its own label
 _COLUMNS = ("path", "category", "confidence", "unfamiliar", "quality", "duplicate_of")

@@ -12,7 +12,7 @@ from PIL import Image
 from stand_in import discover, edit
 
 from taxoscope import TaxoscopeError
-from taxoscope.discovery.identity import CONTENTS
+from taxoscope.discovery.contents import CONTENTS
 from taxoscope.discovery.rounds import holding
 from taxoscope.trainer.run import Run
 
