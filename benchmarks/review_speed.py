@@ -27,6 +27,7 @@ SHOW = """async (query) => {
   await refresh();
   const images = [...document.querySelectorAll("#content img")];
   const visible = images.filter((image) => image.getBoundingClientRect().top < innerHeight);
+  await Promise.all(visible.map((image) => new Promise((loaded) => { image.onload = loaded; })));
   await Promise.all(visible.map((image) => image.decode()));
 }"""
 ACT = "([kind, details]) => act(kind, {...details, photos: shown.ids.slice(0, 50)})"

@@ -93,10 +93,18 @@ def _holding(sorting: Sorting, name: str) -> dict[Key, Edit]:
     return _labelling(sorting, _anchors(sorting, category), name, name)
 
 
-def move(sorting: Sorting, images: Sequence[int], to: str | None) -> Change:
+def _rejecting(sorting: Sorting, image: int, name: str) -> dict[Key, Edit]:
+    return _edit(sorting, image, "", rejected=[*sorting.rejected.get(image, ()), name])
+
+
+def move(sorting: Sorting, images: Sequence[int], to: str | None, odd: Sequence[int] = ()) -> Change:
+    """The `odd` photos were shown with them, and are of another kind."""
     name, beside = _category_name(sorting, to), sorting.names[sorting.category[images[0]]]
-    edits = _holding(sorting, name) | _labelling(sorting, images, name, beside)
-    return Change(f"Put {_photos(images)} in {name}", edits, category=name)
+    edits = _holding(sorting, name)
+    for image in odd:
+        edits |= {} if sorting.labelled[image] else _rejecting(sorting, image, name)
+    text = f"Put {_photos(images)} in {name}" + f", and kept {len(odd)} out" * bool(odd)
+    return Change(text, edits | _labelling(sorting, images, name, beside), category=name)
 
 
 def confirm(sorting: Sorting, images: Sequence[int]) -> Change:
@@ -114,8 +122,7 @@ def reject(sorting: Sorting, images: Sequence[int]) -> Change:
         raise TaxoscopeError("There is no other category for them. Move them to a new one.")
     change = Change(f"Rejected {_photos(images)}")
     for image in images:
-        names = [*sorting.rejected.get(image, ()), sorting.names[sorting.category[image]]]
-        change.edits |= _edit(sorting, image, "", rejected=names)
+        change.edits |= _rejecting(sorting, image, sorting.names[sorting.category[image]])
     return change
 
 

@@ -27,10 +27,18 @@ def tile(shards: Shards, image: int) -> bytes:
 
 
 def original(folder: Path, round: Round, image: int) -> bytes | None:
-    """As a JPEG or PNG. None if the file has gone, or is no longer that photo."""
+    """None if the file has gone, or is no longer that photo."""
     with suppress(OSError, Unreadable):
         if (path := folder / round.paths[image]).is_file() and ".." not in Path(round.paths[image]).parts:
             raw = path.read_bytes()
             if round.contents[image] in ("", content_key(content_hash(raw))):
-                return standardise(lambda: raw, LARGEST)[0]
+                return raw
     return None
+
+
+def full_size(folder: Path, shards: Shards, round: Round, image: int) -> bytes:
+    """As a JPEG or PNG."""
+    with suppress(Unreadable):
+        if raw := original(folder, round, image):
+            return standardise(lambda: raw, LARGEST)[0]
+    return stored_copy(shards, image)

@@ -24,13 +24,14 @@ class Action(BaseModel):
     photos: list[int] = []
     seen: dict[int, str] = {}  # the categories that the page showed for photos
     staying: list[int] = []
+    odd: list[int] = []  # tapped out of a group
     names: list[str] = []  # of the categories, or of the node, that it is about
     to: str | None = None
     entry: int = 0
 
 
 def _decide(action: Action, sorting: Sorting) -> Change:
-    if not all(0 <= image < len(sorting.category) for image in (*action.photos, *action.staying)):
+    if not all(0 <= image < len(sorting.category) for image in (*action.photos, *action.staying, *action.odd)):
         raise TaxoscopeError("This run has no such photo.")
     if any(action.seen.get(image, name := sorting.names[sorting.category[image]]) != name for image in action.photos):
         raise TaxoscopeError("Some of these photos have been moved in another tab. Look again, and repeat it.")
@@ -38,7 +39,7 @@ def _decide(action: Action, sorting: Sorting) -> Change:
         raise TaxoscopeError("Photos in the test folder are only scored. Correct their labels in that folder.")
     match action.kind, chosen, action.names, action.to:
         case "move", [_, *_] as photos, _, to:
-            return actions.move(sorting, photos, to)
+            return actions.move(sorting, photos, to, action.odd)
         case "confirm", [_, *_] as photos, _, _:
             return actions.confirm(sorting, photos)
         case "reject", [_, *_] as photos, _, _:
@@ -113,10 +114,7 @@ def make_app(desk: Desk, page: str) -> FastAPI:
         with lock:
             require_photo(stamp, image)
             shards, round = desk.shards, desk.sorting.round
-        if full:
-            content = pictures.original(desk.folder, round, image) or pictures.stored_copy(shards, image)
-        else:
-            content = pictures.tile(shards, image)
+        content = pictures.full_size(desk.folder, shards, round, image) if full else pictures.tile(shards, image)
         kind = "image/png" if content.startswith(b"\x89PNG") else "image/jpeg"
         return Response(content, media_type=kind, headers={"Cache-Control": "private, max-age=86400"})
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from ...data.ids import Ids
 from ...data.taxonomy import Taxonomy
+from ...methods.survey.mixing import centres_of
 from ..edits import Edit, rejected_names, with_moves
 from .round import Key, Round
 
@@ -65,11 +66,19 @@ class Sorting:
         most = int(np.bincount(given).argmax())
         return most if 2 * (given == most).sum() > len(surest) else category
 
+    def chances(self, images: Ids) -> np.ndarray:
+        """(images, categories), with 0 for those that an image has rejected."""
+        counted = np.where(self.round.copy_of[images] < 0, images, self.round.copy_of[images])
+        chances = np.zeros((len(images), len(self.names)), np.float32)
+        np.add.at(chances.T, self.became, self.round.evidence.chances[counted].T.astype(np.float32) + 1e-9)
+        for own, image in zip(chances, images.tolist(), strict=True):
+            if image in self.rejected:
+                own[[self.numbers[name] for name in self.rejected[image] if name in self.numbers]] = 0
+        return chances
+
     def alternatives(self, image: int) -> list[tuple[int, float]]:
         """The categories that it has not rejected, with their chances, the likeliest first."""
-        counted = image if self.round.copy_of[image] < 0 else self.round.copy_of[image]
-        chances = np.bincount(self.became, self.round.evidence.chances[counted] + np.float32(1e-9), len(self.names))
-        chances[[self.numbers[name] for name in self.rejected.get(image, ()) if name in self.numbers]] = 0
+        chances = self.chances(np.array([image]))[0]
         best = [int(number) for number in (-chances).argsort(kind="stable")[:5] if chances[number]]
         return [(number, float(chances[number])) for number in best]
 
@@ -81,6 +90,22 @@ class Sorting:
 
     def is_unnamed(self, category: int) -> bool:
         return not self.labels[category]
+
+    @cached_property
+    def centres(self) -> np.ndarray:
+        return centres_of(self.round.evidence.rows, self.category, len(self.names))
+
+    @cached_property
+    def usual_distance(self) -> float:
+        """Of a photo from its category's centre."""
+        cosines = np.einsum("ij,ij->i", self.round.evidence.rows, self.centres[self.category])
+        return max(1e-3, float(np.median(1 - cosines[self.round.surveyed])))
+
+    @cached_property
+    def labelled_rows(self) -> tuple[Ids, np.ndarray]:
+        """The labelled photos that the survey saw, and their features."""
+        labelled = np.flatnonzero(self.labelled & self.round.surveyed)
+        return labelled, self.round.evidence.rows[labelled]
 
     @cached_property
     def tree(self) -> Taxonomy:

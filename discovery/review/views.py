@@ -87,10 +87,9 @@ def listed(desk: Desk, category: str | None, view: str) -> Ids:
 
 
 def _nearest_labelled(sorting: Sorting, image: int) -> Ids:
-    round = sorting.round
-    others = np.flatnonzero(sorting.labelled & round.surveyed & (np.arange(len(round.paths)) != image))
-    cosines = round.evidence.rows[others] @ round.evidence.rows[image]
-    nearest: Ids = others[(-cosines).argsort()[: NEAREST * bool(round.surveyed[image])]]
+    (labelled, rows), round = sorting.labelled_rows, sorting.round
+    ranked = labelled[(-rows @ round.evidence.rows[image]).argsort()]
+    nearest: Ids = ranked[ranked != image][: NEAREST * bool(round.surveyed[image])]
     return nearest
 
 
@@ -124,11 +123,8 @@ def _examples(sorting: Sorting, category: int, count: int) -> Json:
 def _posed(sorting: Sorting, question: Question) -> Json:
     if question.kind == "same":
         return {"kind": "same", "categories": [_examples(sorting, number, SAMPLE) for number in question.categories]}
-    chances = np.zeros(len(sorting.names))
-    for image in question.photos:
-        for number, chance in sorting.alternatives(image):
-            chances[number] += chance
-    likeliest = [number for number in (-chances).argsort()[:3].tolist() if sorting.sizes[number]]
+    chances = sorting.chances(np.array(question.photos)).sum(axis=0)
+    likeliest = [number for number in (-chances).argsort().tolist() if sorting.sizes[number] and chances[number]][:3]
     return {
         "kind": question.kind,
         "photos": tiles(sorting, question.photos),

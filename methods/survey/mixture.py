@@ -1,7 +1,7 @@
 """Mixtures of unit vectors, from too many categories down to the known ones alone."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import torch
@@ -51,19 +51,28 @@ def log_prior_of(sizes: Tensor, known: int, power: float) -> Tensor:
     return power * logs.clamp_min(half) + 0.7 * logs.clamp_max(half)
 
 
+def neighbours_vote(rows: Tensor, warmth: float) -> Callable[[Tensor], Tensor]:
+    """From all rows' probabilities, to what each row's neighbours add to its logits."""
+    neighbours = nearest(rows, NEIGHBOURS)
+    weights = ((rows[:, None] * rows[neighbours]).sum(dim=2) / NEIGHBOUR_TEMPERATURE / warmth).softmax(dim=1)
+
+    def vote(probabilities: Tensor) -> Tensor:
+        votes = F.embedding_bag(neighbours, probabilities, per_sample_weights=weights, mode="sum")
+        return (votes + 1 / probabilities.shape[1]).log()
+
+    return vote
+
+
 def smoothed(
     rows: Tensor, labels: Tensor, known: int, choices: Tensor, classes: int, power: float, strays: list[int]
 ) -> tuple[Tensor, Tensor]:
     """A few more rounds, in which each image's neighbours have a say. Returns the choices and the categories' sums."""
     probabilities, labelled, warmth = F.one_hot(choices, classes).float(), labels >= 0, temperature(rows, labels)
-    given, neighbours = probabilities[labelled], nearest(rows, NEIGHBOURS)
-    cosines = (rows[:, None] * rows[neighbours]).sum(dim=2)
-    weights = (cosines / NEIGHBOUR_TEMPERATURE / warmth).softmax(dim=1)
+    given, vote = probabilities[labelled], neighbours_vote(rows, warmth)
     for _ in range(_SMOOTHING_ROUNDS * (len(rows) > 1)):
         prior = log_prior_of(probabilities.sum(dim=0) + 0.5, known, power)
         prior[strays] = -torch.inf
-        votes = F.embedding_bag(neighbours, probabilities, per_sample_weights=weights, mode="sum")
-        logits = rows @ F.normalize(probabilities.T @ rows).T / warmth + prior + (votes + 1 / classes).log()
+        logits = rows @ F.normalize(probabilities.T @ rows).T / warmth + prior + vote(probabilities)
         probabilities = logits.softmax(dim=1).index_put_((labelled,), given)
     return probabilities.argmax(dim=1), probabilities.T @ rows
 

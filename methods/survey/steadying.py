@@ -9,11 +9,14 @@ from torch import Tensor
 
 from ...kernels.neighbours import search
 from .metric import sums_by
+from .mixture import neighbours_vote, temperature
 
 # The least mean rank, from 0 to 1, of the images that name a category: if the fresh survey names it too, and if not.
 TYPICAL, SURELY_TYPICAL = 0.1, 0.35
 MANY = 8  # labels, which can name a category even if the fresh survey finds the rest of it new
-MARGIN = 0.35  # by which an image must be nearer to a corrected class than to the rest of its own category
+INERTIA = 2.0  # log-odds in favour of the category that an image is in
+SURE = 0.95  # the chance of another class, from which an image moves there
+_ROUNDS = 6
 
 
 def _name(rows: Tensor, labels: Tensor, known: int, fresh: Tensor) -> int | None:
@@ -32,8 +35,30 @@ def _name(rows: Tensor, labels: Tensor, known: int, fresh: Tensor) -> int | None
     return int(names[best]) if typical[best] > (TYPICAL if agreed else SURELY_TYPICAL) else None
 
 
+def _contest(rows: Tensor, labels: Tensor, before: Tensor, choices: Tensor) -> Tensor:
+    """Each image's chances, when the classes that have a label in its earlier category compete for it."""
+    free, present, warmth = labels < 0, F.one_hot(choices).float(), temperature(rows, labels)
+    named_in = sums_by(before[~free] + 1, present[~free], int(before.max()) + 2) > 0
+    bias = torch.where(named_in[before + 1], 0, -torch.inf).where(present == 0, INERTIA)
+    anchors = present * (~free[:, None] | (present[~free].sum(dim=0) == 0))  # all of a category that has no label
+    to_anchors = rows @ (anchors.T @ rows / anchors.sum(dim=0).clamp_min(1)[:, None]).T
+    logits, vote = to_anchors / warmth, neighbours_vote(rows, warmth)
+    for _ in range(_ROUNDS - 1):
+        chances = torch.where(free[:, None], (logits + bias).softmax(dim=1), present)
+        sums, sizes, selves = chances.T @ rows, chances.sum(dim=0), chances.square().sum(dim=0)
+        # The mean cosine with a category's other members, over the root of theirs with each other, is the cosine with
+        # its true centre. Unlike that with the members' mean, it does not favour large categories.
+        cohesion = (sums.square().sum(dim=1) - selves + 1.8) / (sizes.square() - selves + 3)
+        to_centres = (rows @ sums.T - chances) / (sizes - chances).clamp_min(1e-3) / cohesion.clamp_min(0.05).sqrt()
+        logits = to_centres.lerp(to_anchors, 0.25) / warmth + vote(chances) + 0.5 * (sizes + 0.5).log()
+    return (logits + bias).softmax(dim=1)
+
+
 def steadied(rows: Tensor, labels: Tensor, known: int, before: Tensor, fresh: Tensor) -> Tensor:
-    """Each image's category, numbered as in `before`, where the known classes come first and -1 is a new image."""
+    """Each image's category, numbered as in `before`, where the known classes come first and -1 is a new image.
+
+    An image moves only if a corrected class surely wins it, and the `fresh` survey agrees.
+    """
     choices, free = torch.where(labels < 0, before, labels), labels < 0
     for category in before[~free & (before >= known)].unique().tolist():
         members = before == category
@@ -43,18 +68,5 @@ def steadied(rows: Tensor, labels: Tensor, known: int, before: Tensor, fresh: Te
         choices[new] = choices[~new][search(rows[new], rows[~new], 1)[:, 0]]
     if free.all():
         return choices
-
-    # An image moves if its nearest label is a correction, the fresh survey agrees, and the distances clearly do.
-    witness = (~free).nonzero()[:, 0][search(rows, rows[~free], 1)[:, 0]]
-    proposed = free & (labels[witness] != before[witness]) & (labels[witness] == fresh) & (fresh != choices)
-
-    def distance(members: Tensor, groups: Tensor, own: int) -> Tensor:
-        """From each proposed image, to the other `members` of its group, on average."""
-        count = int(choices.max()) + 1
-        sums, sizes = sums_by(groups[members], rows[members], count), groups[members].bincount(minlength=count)
-        products = (rows[proposed] * sums[groups[proposed]]).sum(dim=1)
-        return 1 - (products - own) / (sizes[groups[proposed]] - own).clamp_min(1)
-
-    goes, stays = distance(fresh < known, fresh, 1), distance(~proposed, choices, 0)
-    moved = proposed.masked_scatter(proposed, goes < (1 - MARGIN) * stays)
-    return torch.where(moved, fresh, choices)
+    chance, winner = _contest(rows, labels, before, choices).max(dim=1)
+    return torch.where(free & (chance > SURE) & (winner == fresh), winner, choices)

@@ -2,11 +2,22 @@
 const PAGE = 96, selection = new Set();
 let shown = { ids: [], photos: [] }, anchor = null;
 
+// A browser's own lazy loading fetches several screens ahead, and an action would wait behind all of those.
+const nearScreen = new IntersectionObserver((entries) => {
+  for (const { target } of entries.filter(({ isIntersecting }) => isIntersecting)) {
+    target.src = target.dataset.source;
+    nearScreen.unobserve(target);
+  }
+}, { scrollMargin: "200px" });
+
 // A tap puts the photo into `chosen`, or takes it out.
 function tile(photo, among, chosen, withCategory = false) {
   const open = () => openPhoto(among, among.indexOf(photo));
   const words = [withCategory && photo.category, photo.flag, photo.labelled ? "labelled" : percent(photo.confidence)];
-  const face = button(element("img", { src: pictureOf(photo), alt: photo.path, loading: "lazy" }), (event) => {
+  const picture = element("img", { alt: photo.path });
+  picture.dataset.source = pictureOf(photo);
+  nearScreen.observe(picture);
+  const face = button(picture, (event) => {
     const ends = [among.findIndex(({ id }) => id === anchor), among.indexOf(photo)].sort((a, b) => a - b);
     if (event.shiftKey && ends[0] >= 0) among.slice(ends[0], ends[1] + 1).forEach(({ id }) => chosen.add(id));
     else if (!chosen.delete(photo.id)) chosen.add(photo.id);

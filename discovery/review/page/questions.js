@@ -19,16 +19,16 @@ function askOfPhotos({ kind, photos, categories }) {
   const odd = new Set(), ids = photos.map(({ id }) => id), skip = () => act("skip", { photos: ids }), group = kind === "group";
   const put = (to) => {
     const fitting = ids.filter((id) => !odd.has(id));
-    return fitting.length ? act("move", { photos: fitting, to }) : skip();
+    return fitting.length ? act("move", { photos: fitting, odd: [...odd], to }) : skip();
   };
   return {
     title: group ? "Is this group one kind?" : "What is this photo?",
-    hint: group && "If so, say which. Tap any photo that does not fit, to leave it out.",
+    hint: group && "Tap any photo that is of another kind than most. Then say what the rest are.",
     body: element("div", { className: "grid odd" }, ...photos.map((photo) => tile(photo, photos, odd, true))),
     answers: [
       ...categories.map(({ name, photos: typical }) => [name, () => put(name), element("span", {}, ...examples(typical))]),
       ["Something else…", () => chooseCategory(group ? "These photos are" : "This photo is", put)],
-      ...(group ? [["No, they are mixed", skip]] : []),
+      ...(group ? [["They are too mixed to say", skip]] : []),
     ],
     skip,
   };

@@ -75,6 +75,18 @@ def test_a_rejection_alone_makes_a_new_round(run, names, discover):
     assert desk.sorting.pending == 1 and next_round(discover, desk)["unlabelled/1-7.png"]["category"] != names[1]
 
 
+def test_photos_that_are_tapped_out_of_a_group_stay_out_of_its_category(run, names, discover):
+    desk = Desk(Run(run), None)
+    (third,), labelled = of_tint(shown(desk), 3), int(desk.sorting.labelled.argmax())
+    surest, outsider = int(desk.sorting.round.surest[desk.sorting.numbers[third]][0]), ids(desk, 1, [9])[0]
+    fitting = [image for image in ids(desk, 3, range(3)) if image != surest]
+    do(desk, actions.move, fitting, third, [surest, outsider, labelled])
+    next_round(discover, desk)
+    assert desk.sorting.rejected == {surest: [third], outsider: [third]} and desk.sorting.labelled[labelled]
+    after = [desk.sorting.names[desk.sorting.category[image]] for image in (fitting[0], outsider, surest)]
+    assert after[:2] == [third, names[1]] and after[2] != third
+
+
 def test_a_mixed_category_is_asked_about_and_split(discover, tmp_path, run):
     discover(run="mixed", settings={"classes": 4, "train.precision": "fp32"})
     desk = Desk(Run(tmp_path / "mixed"), None)

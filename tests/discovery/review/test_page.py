@@ -1,5 +1,6 @@
 """The review page, in a real browser."""
 
+import json
 import tarfile
 
 import pytest
@@ -65,6 +66,24 @@ def test_every_action_by_touch_on_a_narrow_screen_and_names_stay_text(run, names
             page.tap("#undo")
             said(page, f"Undone: {text}")
         assert labels(run) == {} and page.is_disabled("#undo") and page.locator("script").count() == 1
+
+
+def test_an_answer_labels_a_group_and_keeps_out_what_was_tapped(run):
+    with serving(run) as server, browser_page(server.address, 390) as page:
+        while "group" not in page.inner_text("#question h3"):
+            before = page.inner_html("#question")
+            page.tap("#key-s")
+            page.wait_for_function("(old) => document.getElementById('question').innerHTML !== old", arg=before)
+            page.wait_for_selector("body[aria-busy=false]")
+        odd, *fitting = [tile.get_attribute("alt") for tile in page.locator(f"{TILES} img").all()]
+        page.locator(TILES).first.tap(position={"x": 10, "y": 60})
+        page.wait_for_function("() => document.querySelector('#question .tile img').naturalWidth")
+        name = page.inner_text("#key-1 b")
+        page.tap("#key-1")
+        said(page, f"in {name}, and kept 1 out")
+    rows = {row["path"]: row for row in table(run / "edits.csv")}
+    assert {rows[path]["label"].removeprefix("'") for path in fitting} == {name}
+    assert (rows[odd]["label"], json.loads(rows[odd]["rejected"])) == ("", [name])
 
 
 @pytest.mark.skipif(not CALTECH.exists(), reason="needs the Caltech-101 photos in ../shared")

@@ -1,0 +1,101 @@
+"""Groups of photos to ask about, and how many of each group an answer should put right."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import expit
+
+from ...data.ids import Ids
+from .sorting import Sorting
+
+# For each term: its weight in the log-odds that the answer puts a photo right, and that the photo must be tapped out.
+# `python -m benchmarks.questions ... fit` fits them.
+WEIGHTS = {
+    "constant": (-0.05, -0.33),
+    "single": (-1.31, 0.0),
+    "size": (-0.17, 0.09),
+    "loosest": (3.29, 1.97),
+    "loose": (-5.11, -1.0),
+    "one_rival": (0.73, -0.23),
+    "doubt": (0.74, 0.14),
+    "rival": (0.11, 0.35),
+    "from_centre": (-2.94, -1.34),
+    "from_typical": (3.69, -0.12),
+    "to_other_centre": (0.97, 1.32),
+    "to_other_label": (0.91, 0.37),
+}
+SIZES = (1, 3, 6, 12, 18)  # of a group, all of which is shown
+POOL, SEEDS = 3000, 400  # the least sure photos: those that can be in a group, and those that groups are formed around
+TAP = 0.3  # the effort of tapping out a photo, where that of an answer is 1
+
+
+class Groups(NamedTuple):
+    """Of one size, and from one category."""
+
+    category: int
+    photos: Ids  # (groups, size)
+    terms: np.ndarray  # (groups, terms)
+
+    @property
+    def worth(self) -> np.ndarray:
+        """The photos that each answer is expected to put right, for its effort."""
+        size = self.photos.shape[1]
+        right, odd = size * expit(self.terms @ np.array(list(WEIGHTS.values()))).T
+        return np.asarray(right / (1 + TAP * odd * (size > 1)))
+
+
+def _distances(sorting: Sorting, category: int, members: Ids) -> dict[str, np.ndarray]:
+    """From each member to what stands for its own category, and for the others."""
+    round, rows = sorting.round, sorting.round.evidence.rows[members]
+    labelled, labelled_rows = sorting.labelled_rows
+    to_labels, own = 1 - rows @ labelled_rows.T, sorting.category[labelled] == category
+    surest = members[sorting.confidence[members].argsort(kind="stable")[-min(10, len(members) // 2 + 1) :]]
+    to_typical = to_labels[:, own] if own.any() else 1 - rows @ round.evidence.rows[surest].T
+    to_centres = 1 - rows @ sorting.centres.T
+    return {
+        "centre": to_centres[:, category],
+        "other_centre": np.delete(to_centres, category, axis=1).min(axis=1, initial=1),
+        "typical": to_typical.mean(axis=1),
+        "nearest_typical": to_typical.min(axis=1),
+        "other_label": to_labels[:, ~own].min(axis=1, initial=1),
+    }
+
+
+def _groups_in(sorting: Sorting, category: int, members: Ids, seeds: np.ndarray) -> Iterator[Groups]:
+    """Each seed with its nearest, the least sure members, and those that lean most to each other category."""
+    rows, chances, usual = sorting.round.evidence.rows[members], sorting.chances(members), sorting.usual_distance
+    chances /= chances.sum(axis=1, keepdims=True).clip(1e-12)
+    doubt, chances[:, category] = 1 - chances[:, category], 0
+    rival, lean = chances.argmax(axis=1), chances.max(axis=1)
+    towards = lean * (0.3 + (rival == np.unique(rival[seeds])[:, None]))
+    keys = np.vstack([rows[seeds] @ rows.T + (seeds[:, None] == np.arange(len(members))), lean, doubt, towards])
+    ranked = (-keys).argsort(axis=1, kind="stable")
+    each = _distances(sorting, category, members) | {"doubt": doubt, "lean": lean}
+    for size in (size for size in SIZES if size <= len(members)):
+        places = ranked[:, :size]
+        mean = {name: values[places].mean(axis=1).clip(1e-3) for name, values in each.items()}
+        apart = (1 - rows[places] @ rows[places].transpose(0, 2, 1)).sum(axis=2).clip(0) / max(1, size - 1) / usual
+        terms = {
+            "constant": 1,
+            "single": size == 1,
+            "size": np.log(size),
+            "loosest": np.log1p(apart.max(axis=1)),
+            "loose": np.log1p(apart.mean(axis=1)),
+            "one_rival": (rival[places] == rival[places[:, :1]]).mean(axis=1),
+            "doubt": np.log(mean["doubt"] + 0.01),
+            "rival": np.log(mean["lean"] + 0.01),
+            "from_centre": np.log1p(mean["centre"] / usual),
+            "from_typical": np.log1p(mean["typical"] / usual),
+            "to_other_centre": np.log(mean["centre"] / mean["other_centre"]).clip(-3, 2),
+            "to_other_label": np.log(mean["nearest_typical"] / mean["other_label"]).clip(-2, 2),
+        }
+        yield Groups(category, members[places], np.stack(np.broadcast_arrays(*map(terms.get, WEIGHTS)), axis=1))
+
+
+def groups(sorting: Sorting) -> Iterator[Groups]:
+    free = np.flatnonzero(sorting.round.surveyed & sorting.round.sound & ~sorting.labelled)
+    pool = free[sorting.confidence[free].argsort(kind="stable")[:POOL]]
+    for category in np.unique(sorting.category[pool[:SEEDS]]).tolist():
+        places = np.flatnonzero(sorting.category[pool] == category)
+        yield from _groups_in(sorting, category, pool[places], np.flatnonzero(places < SEEDS))

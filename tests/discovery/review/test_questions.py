@@ -1,0 +1,45 @@
+"""The choice of questions, on features whose truth is known."""
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+
+from benchmarks.questions import errors
+from benchmarks.reviewer import at_random, by_questions, next_round, reviewing
+from benchmarks.tasks import Task
+from taxoscope.discovery.review import actions
+from taxoscope.discovery.review.pairs import pairs
+from taxoscope.discovery.review.sorting import Sorting
+
+
+@pytest.fixture(scope="module")
+def task():
+    """Eight classes that overlap, of which five are known."""
+    random, truth = np.random.default_rng(0), np.repeat(np.arange(8), 60)
+    features = random.normal(size=(8, 64))[truth] + 2.5 * random.normal(size=(480, 64))
+    labels = np.where((truth < 5) & (np.arange(480) % 60 < 8), truth, -1)
+    return Task("blobs", F.normalize(torch.tensor(features).float()), list("abcdefgh"), 5, truth, labels)
+
+
+def test_answers_remove_half_of_the_errors_and_far_more_than_random_labels(task):
+    before = errors(task, first := next_round(task))
+    asked, random = (
+        before - errors(task, [*reviewing(task, first, how, 30)][-1][1]) for how in (by_questions, at_random)
+    )
+    assert before > 20 and asked >= before / 2 and asked >= 2 * random
+
+
+def test_a_new_category_is_compared_with_others_until_it_is_named(task):
+    def after(change):
+        return Sorting(sorting.round, sorting.edits | change.edits, {})
+
+    def compared():
+        return {sorting.names[pair.categories[0]] for pair in pairs(sorting)}
+
+    sorting = next_round(task)
+    first, second, *others = new = sorting.names[5:]
+    sorting = after(actions.keep_apart(sorting, [first, second]))
+    assert compared() == set(new)
+    sorting = after(actions.rename(sorting, first, "heron"))
+    assert compared() == {second, *others}
