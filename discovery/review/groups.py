@@ -90,7 +90,9 @@ def _groups_in(sorting: Sorting, category: int, members: Ids, seeds: np.ndarray)
             "to_other_centre": np.log(mean["centre"] / mean["other_centre"]).clip(-3, 2),
             "to_other_label": np.log(mean["nearest_typical"] / mean["other_label"]).clip(-2, 2),
         }
-        yield Groups(category, members[places], np.stack(np.broadcast_arrays(*map(terms.get, WEIGHTS)), axis=1))
+        yield Groups(
+            category, members[places], np.stack(np.broadcast_arrays(*(terms[name] for name in WEIGHTS)), axis=1)
+        )
 
 
 def groups(sorting: Sorting) -> Iterator[Groups]:
