@@ -23,8 +23,9 @@ function askOfPhotos({ kind, photos, categories }) {
   };
   return {
     title: group ? "Is this group one kind?" : "What is this photo?",
-    hint: group && "Tap any photo that is of another kind than most. Then say what the rest are.",
-    body: element("div", { className: "grid odd" }, ...photos.map((photo) => tile(photo, photos, odd, true))),
+    hint: group ? `They are in ${photos[0].category} now. Tap any that is of another kind than most. Then say what the rest are.`
+      : `It is in ${photos[0].category} now.`,
+    body: element("div", { className: "grid odd" }, ...photos.map((photo) => tile(photo, photos, odd))),
     answers: [
       ...categories.map(({ name, photos: typical }) => [name, () => put(name), element("span", {}, ...examples(typical))]),
       ["Something else…", () => chooseCategory(group ? "These photos are" : "This photo is", put)],
