@@ -73,13 +73,13 @@ def _fitted(examples: list[tuple[np.ndarray, np.ndarray]]) -> list[float]:
 def fit(tasks: list[Task]) -> dict[str, object]:
     """The questions' examples are from reviews by the present weights, so a second fit differs a little."""
     examples = defaultdict(list)
-    for number, task in enumerate(tasks):
+    for task in tasks:
         found = (first := next_round(task)).round
         rows, seen = found.evidence.rows, found.surveyed
         terms = mixing.terms(rows[seen], found.category[seen], found.confidence[seen], len(found.names))
         examples["mixing"].append((terms[terms[:, 4] > 0], _is_mixed(task, found)[terms[:, 4] > 0]))
-        later = [sorting for _, sorting in reviewing(task, first, by_questions, 49 * (number < 16))]
-        for sorting in [first, *later[3::5]]:
+        later = [sorting for _, sorting in reviewing(task, first, by_questions, ANSWERS - 1)]
+        for sorting in [first, *later[3::9]]:
             for model, *example in _examples(task, sorting):
                 examples[model].append(example)
     weights = {model: _fitted(own) for model, own in examples.items()}

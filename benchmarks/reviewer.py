@@ -12,6 +12,7 @@ from taxoscope.discovery.review.actions import Change
 from taxoscope.discovery.review.questions import next_questions, subject_of
 from taxoscope.discovery.review.round import Evidence, Round
 from taxoscope.discovery.review.sorting import Sorting
+from taxoscope.inference.naming import inherited_names
 from taxoscope.methods.survey.categories import survey
 
 from .tasks import Task
@@ -40,7 +41,11 @@ def next_round(task: Task, last: Sorting | None = None) -> Sorting:
         before = torch.tensor(renumbered)[last.round.category]
     found = survey(task.features, labels, tuple(known), None, None, 0, before)
     number, chances = last.round.number + 1 if last else 1, found.targets.numpy()
-    names = [*known, *(f"novel-{number}{new:03}" for new in range(chances.shape[1] - len(known)))]
+    new, kept = chances.shape[1] - len(known), {}
+    if last:
+        was = np.where(before < len(known), -1, last.round.category)
+        kept = inherited_names(chances.argmax(axis=1) - len(known), was, last.round.names, new)
+    names = [*known, *(kept.get(place, f"novel-{number}{place:03}") for place in range(new))]
     rows = np.zeros((count, found.memory.rows.shape[1]), np.float32)
     rows[found.counted] = found.memory.rows
     round = Round(

@@ -101,8 +101,8 @@ def _discover(job: Job, loader: Loader, ids: Ids, told: int | None) -> dict[str,
     name_findings(found, job, ids, faults, limits, earlier).save(run.survey_file)
     if found.strays:
         warn(
-            f"the photos labelled {some([pools.known[label] for label in found.strays])} stand for no "
-            "unnamed category, so none takes that name. Check those labels, or give more photos that label."
+            f"the photos labelled {some([pools.known[label] for label in found.strays])} are typical of no group, so "
+            "no other photo got that name. Check those labels, or give more photos that label."
         )
     return found.estimate
 

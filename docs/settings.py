@@ -29,6 +29,11 @@ These describe the machine and not the experiment, so a resume may change them.
 | `TAXOSCOPE_DETERMINISTIC=1` | Only deterministic GPU operators, which are slower. |
 | `TAXOSCOPE_KERNELS=torch`, `TAXOSCOPE_GRAPHS=0` | Do without the fused kernels, or without CUDA graphs. |"""
 
+METHOD = """## `method.name`
+
+A recipe sets this to `tida`, `gcd`, `self_training` or `discover`. It can also name [your own method](own_method.md),
+as `module:Class`. Each method has its own keys, below."""
+
 
 def table(title: str, section: type[BaseModel], prefix: str) -> str:
     rows = [
@@ -43,6 +48,7 @@ def page() -> str:
     parts = [PREFACE, table("General", Config, "")]
     for name, field in Config.model_fields.items():
         if name == "method":
+            parts.append(METHOD)
             parts.append(table("`method`, for TIDA and TRSSL", TidaSettings, "method."))
             parts.append(table("`method`, for SimGCD and Taxo-GCD", GcdSettings, "method."))
             parts.append(table("`method`, for the `_taxoscope` recipes", SelfTrainingSettings, "method."))

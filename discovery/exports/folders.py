@@ -31,5 +31,6 @@ def write(album: Album, out: Path, copy: bool) -> None:
         folder = folders[photo.answer.category] + "/junk" * bool(photo.answer.quality)
         entries[f"{folder}/{names[photo.path]}"] = Entry.photo(photo.file, photo.sha256, copy)
     place(out, "folders", entries, {photo.content for photo in album.photos})
-    if renamed := [f"{category} is in {name}" for category, name in folders.items() if name != category]:
-        warn(f"some categories' names do not suit a folder: {some(renamed, LISTED)}.")
+    if renamed := [category for category, name in folders.items() if name != category]:
+        places = some([folders[category] for category in renamed], LISTED)
+        warn(f"the names {some(renamed, LISTED)} do not suit a folder. Their photos are in {places}.")

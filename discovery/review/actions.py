@@ -25,7 +25,7 @@ class Change:
     text: str  # for the page, and for its Undo button
     edits: dict[Key, Edit] = field(default_factory=dict)
     moves: dict[str, str] = field(default_factory=dict)
-    asked: list[str] = field(default_factory=list)  # photos or categories that no question should join again
+    asked: list[str] = field(default_factory=list)  # photos or categories that should not be asked about again
     category: str = ""  # that it made or filled
 
 
@@ -108,7 +108,8 @@ def move(sorting: Sorting, images: Sequence[int], to: str | None, odd: Sequence[
 
 
 def confirm(sorting: Sorting, images: Sequence[int]) -> Change:
-    change, chosen = Change(f"Confirmed {_photos(images)}"), np.array(images)
+    again = sorted(sorting.round.key(image)[0] for image in images if sorting.labelled[image])
+    change, chosen = Change(f"Confirmed {_photos(images)}", asked=again), np.array(images)
     for category in np.unique(sorting.category[chosen]).tolist():
         change.edits |= move(
             sorting, chosen[sorting.category[chosen] == category].tolist(), sorting.names[category]
@@ -161,10 +162,9 @@ def split(sorting: Sorting, old: str, leaving: Sequence[int], staying: Sequence[
 
 
 def keep_apart(sorting: Sorting, names: Sequence[str]) -> Change:
-    edits = {
-        key: edit for name in names for key, edit in _holding(sorting, sorting.names[number_of(sorting, name)]).items()
-    }
-    return Change(f"Kept {' and '.join(names)} apart", edits, asked=sorted(names))
+    """It says nothing of any one photo, so it makes no label."""
+    asked = sorted(sorting.names[number_of(sorting, name)] for name in names)
+    return Change(f"Kept {' and '.join(names)} apart", asked=asked)
 
 
 def place(sorting: Sorting, node: str, typed: str) -> Change:

@@ -12,18 +12,21 @@ from .sorting import Sorting
 # For each term: its weight in the log-odds that the answer puts a photo right, and that the photo must be tapped out.
 # `python -m benchmarks.questions ... fit` fits them.
 WEIGHTS = {
-    "constant": (-0.05, -0.33),
-    "single": (-1.31, 0.0),
-    "size": (-0.17, 0.09),
-    "loosest": (3.29, 1.97),
-    "loose": (-5.11, -1.0),
-    "one_rival": (0.73, -0.23),
-    "doubt": (0.74, 0.14),
-    "rival": (0.11, 0.35),
-    "from_centre": (-2.94, -1.34),
-    "from_typical": (3.69, -0.12),
-    "to_other_centre": (0.97, 1.32),
-    "to_other_label": (0.91, 0.37),
+    "constant": (0.9, 0.46),
+    "single": (-1.55, 0.0),
+    "size": (-0.08, 0.16),
+    "loosest": (3.31, 1.4),
+    "loose": (-5.55, -0.57),
+    "one_rival": (0.4, -0.19),
+    "doubt": (0.82, 0.46),
+    "rival": (0.06, 0.22),
+    "category_doubt": (0.09, 0.06),
+    "category_size": (-0.31, -0.2),
+    "from_nearest": (1.12, 0.95),
+    "from_centre": (-2.92, -1.38),
+    "from_typical": (2.56, -1.32),
+    "to_other_centre": (1.42, 1.13),
+    "to_other_label": (0.24, 0.08),
 }
 SIZES = (1, 3, 6, 12, 18)  # of a group, all of which is shown
 POOL, SEEDS = 3000, 400  # the least sure photos: those that can be in a group, and those that groups are formed around
@@ -85,6 +88,9 @@ def _groups_in(sorting: Sorting, category: int, members: Ids, seeds: np.ndarray)
             "one_rival": (rival[places] == rival[places[:, :1]]).mean(axis=1),
             "doubt": np.log(mean["doubt"] + 0.01),
             "rival": np.log(mean["lean"] + 0.01),
+            "category_doubt": np.log(doubt.mean() + 0.01),
+            "category_size": np.log(sorting.sizes[category] / np.median(sorting.sizes[sorting.sizes > 0])),
+            "from_nearest": np.log1p(mean["nearest_typical"] / usual),
             "from_centre": np.log1p(mean["centre"] / usual),
             "from_typical": np.log1p(mean["typical"] / usual),
             "to_other_centre": np.log(mean["centre"] / mean["other_centre"]).clip(-3, 2),

@@ -1,6 +1,7 @@
 """The corrections on disk, and the history by which they are undone. The tables feed the same files."""
 
 import json
+import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,7 @@ class _Entry(BaseModel):
     """`.history/N.json`. Edits and moves are given as before and after."""
 
     format: int = 1
+    round: int = 0
     text: str
     edits: list[tuple[Edit | None, Edit]]
     moves: dict[str, tuple[str | None, str]]
@@ -83,6 +85,7 @@ class Ledger:
         parents = {node: before.parent(node) if node in before.tree.index else None for node in change.moves}
         entry: dict[str, Any] = {
             "format": 1,
+            "round": self._round.number,
             "text": change.text,
             "edits": [(before.edits.get(key), edit) for key, edit in change.edits.items()],
             "moves": {node: (parents[node], parent) for node, parent in change.moves.items()},
@@ -100,10 +103,20 @@ class Ledger:
         if number not in self.entries:
             raise TaxoscopeError("That has been undone already, perhaps in another tab.")
         entry, edits, moves = self._entry(number), dict(self.sorting.edits), dict(self.sorting.moves)
+        used = entry.round != self._round.number
         for before, after in entry.edits:
             now = edits.get(key := self._round.key_of(after))
             if now and (now.label, now.rejected) == (after.label, after.rejected):
                 edits.pop(key)
+                if (
+                    used
+                    and before
+                    and re.fullmatch(r"group-\d+", before.parent)
+                    and now.label in self.sorting.tree.index
+                ):
+                    before = before._replace(
+                        parent=self.sorting.parent(now.label)
+                    )  # each round numbers its groups anew
                 edits |= {key: before} if before else {}
         issued = set(self._round.tree.edges)
         for node, (parent, moved_to) in entry.moves.items():
@@ -117,4 +130,4 @@ class Ledger:
         (self._folder / f"{number}.json").unlink()
         del self.entries[number]
         self._seen = self._signature()
-        return entry.text
+        return entry.text + ". An update had used it, so update again." * bool(used and entry.edits)

@@ -1,6 +1,5 @@
 """Pairs of categories to ask about, and how many photos merging each should put right."""
 
-import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -34,16 +33,11 @@ class Pair(NamedTuple):
         return PUT_RIGHT * self.smaller * float(expit(self.terms @ list(WEIGHTS.values())))
 
 
-def _is_new(sorting: Sorting, category: int) -> bool:
-    """An answer can give a category labels, and still no name of the user's."""
-    return sorting.is_unnamed(category) or bool(re.fullmatch(r"(novel|new)-\d+", sorting.names[category]))
-
-
 def pairs(sorting: Sorting) -> Iterator[Pair]:
     """Each new category, with those that are most like it."""
     centres, present = sorting.centres, np.flatnonzero(sorting.sizes)
     usual_size = np.median(sorting.sizes[present])
-    for category in (number for number in present.tolist() if _is_new(sorting, number)):
+    for category in filter(sorting.is_new, present.tolist()):
         others, chances = present[present != category], sorting.round.evidence.chances[sorting.category == category]
         chances = np.bincount(sorting.became, chances.sum(axis=0, dtype=np.float32), len(sorting.names))
         for rank, other in enumerate(others[(-centres[others] @ centres[category]).argsort()[:PARTNERS]].tolist()):
@@ -52,7 +46,7 @@ def pairs(sorting: Sorting) -> Iterator[Pair]:
                 "constant": 1,
                 "near": -np.log(max(1e-3, 1 - centres[other] @ centres[category]) / sorting.usual_distance),
                 "crossing": np.sqrt(chances[other] / max(1, chances.sum())),
-                "both_new": _is_new(sorting, other),
+                "both_new": sorting.is_new(other),
                 "smaller": np.log(sizes.min() / usual_size),
                 "larger": np.log(sizes.max() / usual_size),
                 "unlabelled": sorting.is_unnamed(category) or sorting.is_unnamed(other),

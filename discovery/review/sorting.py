@@ -1,5 +1,6 @@
 """A round's answers with the corrections laid over them, including those that no round has used yet."""
 
+import re
 from functools import cached_property
 from pathlib import Path
 
@@ -90,6 +91,10 @@ class Sorting:
 
     def is_unnamed(self, category: int) -> bool:
         return not self.labels[category]
+
+    def is_new(self, category: int) -> bool:
+        """An answer can give a category labels, and still no name of the user's."""
+        return self.is_unnamed(category) or bool(re.fullmatch(r"(novel|new)-\d+", self.names[category]))
 
     @cached_property
     def centres(self) -> np.ndarray:

@@ -36,9 +36,15 @@ def tiles(sorting: Sorting, images: Ids | list[int]) -> list[Json]:
     ]
 
 
-def _doubted(sorting: Sorting) -> list[int]:
-    """Labels that look wrong, and that nobody has confirmed or corrected."""
-    return [image for image in sorting.round.evidence.doubted if sorting.round.key(image) not in sorting.edits]
+def _asked(desk: Desk) -> list[list[str]]:
+    return [subject for _, subject in desk.ledger.entries.values()]
+
+
+def _doubted(desk: Desk) -> list[int]:
+    """Labels that look wrong, and that nobody has confirmed or corrected since they were given."""
+    sorting, round, confirmed = desk.sorting, desk.sorting.round, set[str]().union(*_asked(desk))
+    unchanged = sorting.labelled & (sorting.category == round.category)
+    return [image for image in round.evidence.doubted if unchanged[image] and round.key(image)[0] not in confirmed]
 
 
 def overview(desk: Desk) -> Json:
@@ -49,6 +55,7 @@ def overview(desk: Desk) -> Json:
             "name": name,
             "size": int(sorting.sizes[number]),
             "labels": int(sorting.labels[number]),
+            "new": sorting.is_new(number),
             "doubtful": int(doubtful[number]),
             "mixed": bool(number < len(round.names) and round.mixed[number] >= MIXED),
             "placed": round.evidence.placed.get(name),
@@ -68,7 +75,7 @@ def overview(desk: Desk) -> Json:
         "edges": [
             edge for edge in tree.edges if edge[1] not in sorting.numbers or sorting.sizes[sorting.numbers[edge[1]]]
         ],
-        "doubted": len(_doubted(sorting)),
+        "doubted": len(_doubted(desk)),
         "pending": sorting.pending,
         "undo": last and {"entry": last, "text": desk.ledger.entries[last][0]},
         "update": desk.update and desk.update.describe(),
@@ -81,7 +88,7 @@ def listed(desk: Desk, category: str | None, view: str) -> Ids:
     if category is not None:
         return sorting.members(sorting.numbers.get(category, -1))
     if view in ("changed", "labels"):
-        return np.array(desk.changed if view == "changed" else _doubted(sorting), np.int64)
+        return np.array(desk.changed if view == "changed" else _doubted(desk), np.int64)
     open_ = np.flatnonzero(~sorting.labelled & sorting.round.sound)
     return open_[sorting.confidence[open_].argsort(kind="stable")]
 
@@ -108,8 +115,8 @@ def details(desk: Desk, image: int) -> Json:
 def parts(sorting: Sorting, category: str) -> Json:
     staying, leaving = actions.two_parts(sorting, category)
     return {
-        "staying": tiles(sorting, staying[:SAMPLE]),
-        "leaving": tiles(sorting, leaving[:SAMPLE]),
+        "staying": tiles(sorting, staying[: 2 * SAMPLE]),
+        "leaving": tiles(sorting, leaving[: 2 * SAMPLE]),
         "size": len(leaving),
     }
 
@@ -133,5 +140,4 @@ def _posed(sorting: Sorting, question: Question) -> Json:
 
 
 def questions(desk: Desk) -> list[Json]:
-    asked = [subject for _, subject in desk.ledger.entries.values()]
-    return [_posed(desk.sorting, question) for question in next_questions(desk.sorting, asked)]
+    return [_posed(desk.sorting, question) for question in next_questions(desk.sorting, _asked(desk))]

@@ -8,11 +8,13 @@ from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
 from ...kernels.neighbours import nearest
+from .metric import sums_by
 
 NEIGHBOURS = 5
 LARGEST_SHARE = 0.2  # of the usual distance between two images of one class
 CHANCE = 1e-4  # that two images of one class are so close, which in few dimensions takes a smaller share
 FEWEST_PAIRS = 10
+WIDEST = 1.5  # times the radius: the mean distance between the images of a burst
 SAME = 1e-6  # the cosine distance that float32 leaves between copies
 
 
@@ -29,19 +31,29 @@ def burst_radius(rows: Tensor, labels: Tensor, neighbours: Tensor) -> float:
     return max(SAME, usual * min(LARGEST_SHARE, CHANCE ** (2 / max(1, dimensions))))
 
 
+def _bursts(rows: Tensor, labels: Tensor) -> np.ndarray:
+    """A number for each row. A chain of close images that runs through a whole dense class is no burst."""
+    neighbours, count = nearest(rows, NEIGHBOURS), len(rows)
+    distances = torch.stack([(rows - rows[column]).square().sum(dim=1) / 2 for column in neighbours.T], dim=1)
+    close = distances < (radius := burst_radius(rows, labels, neighbours))
+    links = coo_array((np.ones(int(close.sum())), (close.nonzero()[:, 0], neighbours[close])), shape=(count, count))
+    chains = torch.from_numpy(connected_components(links, directed=False)[1]).long()
+    sizes = chains.bincount(minlength=count)[chains]
+    scatter = (rows - sums_by(chains, rows, count)[chains] / sizes[:, None]).square().sum(dim=1, keepdim=True)
+    wide = sums_by(chains, scatter, count)[chains, 0] > WIDEST * radius * (sizes - 1)
+    numbers: Tensor = torch.where(wide, count + torch.arange(count), chains).unique(return_inverse=True)[1]
+    return numbers.numpy()
+
+
 def representatives(features: Tensor, labels: Tensor) -> Tensor:
     """For each image, the one that stands for its burst: a labelled one if there is any. No label yields to another."""
     rows, count = F.normalize(features - features.mean(dim=0)), len(features)
     if count < 2:
         return torch.arange(count)
-    neighbours = nearest(rows, NEIGHBOURS)
-    distances = torch.stack([(rows - rows[column]).square().sum(dim=1) / 2 for column in neighbours.T], dim=1)
-    close = distances < burst_radius(rows, labels, neighbours)
-    links = coo_array((np.ones(int(close.sum())), (close.nonzero()[:, 0], neighbours[close])), shape=(count, count))
-    bursts, given = connected_components(links, directed=False)[1], labels.numpy()
+    bursts, given = _bursts(rows, labels), labels.numpy()
     burst_labels = np.full(count, -1)
     np.maximum.at(burst_labels, bursts, given)
-    keys = bursts.astype(np.int64) * (count + 1) + np.where(given < 0, burst_labels[bursts], given)
+    keys = bursts * (count + 1) + np.where(given < 0, burst_labels[bursts], given)
     order = (given < 0).argsort(kind="stable")
     unique, first = np.unique(keys[order], return_index=True)
     return torch.from_numpy(order[first][unique.searchsorted(keys)])

@@ -98,7 +98,7 @@ def test_any_category_is_one_class_inside_the_folder(capsys):
     found = classes_read("deep/out")
     assert len({name.casefold() for name in found.values()}) == len(names) and os.listdir("deep") == ["out"]
     assert (found["1.png"], found["2.png"], found["9.png"]) == ("a_b-2", "a_b", "test")
-    assert "../x is in _._x" in capsys.readouterr().err
+    assert re.search(r"'\.\./x'.* do not suit a folder.*'_\._x'", capsys.readouterr().err)
 
 
 def test_photos_with_awkward_names_arrive(capsys):

@@ -1,5 +1,6 @@
 // Choosing a name, splitting a category, and one photo at full size.
 const button = (text, onclick, more = {}) => element("button", { type: "button", onclick, ...more }, text);
+const closeDialogs = () => document.querySelectorAll("dialog").forEach((dialog) => dialog.close());
 
 // Calls `chosen` with one of `names`, with a typed name if `fresh` words that choice, or with null for no name.
 function choose({ prompt, names, fresh, nameless }, chosen) {
@@ -39,8 +40,8 @@ async function openSplit(name) {
   const split = (to) => act("split", { names: [name], photos: ids(leaving), staying: ids(staying), to });
   dialog.replaceChildren(
     element("h3", {}, `Split ${name}`),
-    element("p", { className: "quiet" }, "These are the clearest photos of its two parts. Tap any that do not fit. The others become labels, and Update sorts the rest."),
-    element("div", { className: "pair" }, part("Stay", staying), part(`Leave: about ${counted(size, "photo")}`, leaving)),
+    element("p", { className: "quiet" }, "These are the clearest photos of its two parts. Tap any that do not fit. The others become labels. Update moves the photos that clearly belong with them, and the questions ask about the rest."),
+    element("div", { className: "pair" }, part("Stay", staying), part(`Leave: ${leaving.length} of perhaps ${size}`, leaving)),
     element("div", { className: "row" },
       button("Split…", () => { dialog.close(); chooseCategory("What are the photos that leave?", split); }, { className: "primary" }),
       button("Cancel", () => dialog.close())),

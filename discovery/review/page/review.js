@@ -31,7 +31,7 @@ function drawSidebar() {
     const category = categories.get(name), matches = matched || name.toLowerCase().includes(typed);
     const below = category ? [] : branches(name, matches);
     if (!category) return below.length ? [element("li", {}, link({ group: name }, "group", name), element("ul", {}, ...below))] : [];
-    const badge = category.labels ? "" : element("i", { className: "badge" }, "new");
+    const badge = category.new ? element("i", { className: "badge" }, "new") : "";
     return matches ? [element("li", {}, link({ category: name }, "", name, badge, element("small", {}, String(category.size))))] : [];
   });
   const counts = { questions: "", doubtful: "", labels: state.doubted, changed: state.changes?.photos ?? 0 };
@@ -45,16 +45,20 @@ function placeButton(name) {
   return button("Move in the tree…", () => choose(options, (to) => act("place", { names: [name], to })));
 }
 
-function categoryHeading({ name, size, labels, doubtful, mixed, placed }) {
+function categoryHeading({ name, size, labels, doubtful, mixed, placed, new: isNew }) {
   const follow = ({ category }) => history.replaceState(null, "", hashOf({ category }));
   const rename = (options) => () => choose(options, (to) => act("rename", { names: [name], to }, follow));
+  const naming = (typed) => {
+    const taken = categoryNames().find((other) => other !== name && other.toLowerCase() === typed.toLowerCase());
+    return taken ? `Merge it into ${taken}` : `Name it ${typed}`;
+  };
   const parent = parentOf(name) === state.root ? "" : labels ? `in ${parentOf(name)}` : `suggested: in ${parentOf(name)}${placed ? `, ${percent(placed)} likely` : ""}`;
   const facts = [counted(size, "photo"), labels && `${labels} labelled`, doubtful && `${doubtful} under 90% sure`, parent];
   return [
     element("h2", {}, name, " ", mixed ? element("i", { className: "badge" }, "may be mixed") : ""),
     element("p", { className: "quiet" }, facts.filter(Boolean).join(" · ")),
     element("div", { className: "row" },
-      button(labels ? "Rename…" : "Name…", rename({ prompt: `Name ${name}`, names: [], fresh: (typed) => `Name it ${typed}` }), { className: labels ? "" : "primary" }),
+      button(isNew ? "Name…" : "Rename…", rename({ prompt: `Name ${name}`, names: [], fresh: naming }), { className: isNew ? "primary" : "" }),
       button("Merge into…", rename({ prompt: `Merge ${name} into`, names: categoryNames().filter((other) => other !== name) })),
       button("Split…", () => openSplit(name)), placeButton(name), button("Select all", () => select(shown.ids))),
   ];
@@ -96,7 +100,7 @@ async function refresh() {
   state = latest;
   if (before && before.stamp !== state.stamp) {
     selection.clear();
-    document.querySelectorAll("dialog").forEach((dialog) => dialog.close());
+    closeDialogs();
   }
   if (before?.update?.running && !state.update?.running && !state.update?.failed) history.pushState(null, "", hashOf({ view: "changed" }));
   drawHeader();
@@ -124,6 +128,7 @@ const KEYS = {
 };
 document.onkeydown = (event) => {
   const key = event.key.toLowerCase(), plain = !(event.ctrlKey || event.metaKey || event.altKey) || key === "z";
+  if (event.repeat && !key.startsWith("arrow")) return; // a held key would act on what has not been seen yet
   if (!plain || event.target.matches("input") || document.querySelector("dialog[open]")) return;
   const first = key.startsWith("arrow") && !event.target.dataset.id && facesOf($("content"))[0];
   const answer = $(`key-${key}`), own = shown.ids.length || key === "z" ? KEYS[key] : null;
@@ -141,6 +146,9 @@ $("update").onclick = async () => {
 $("menu").onclick = () => showMenu();
 $("search").oninput = drawSidebar;
 document.querySelector("aside").onclick = (event) => { if (event.target.closest("a")) showMenu(false); };
-onhashchange = refresh;
+onhashchange = () => {
+  closeDialogs();
+  refresh();
+};
 document.onvisibilitychange = () => { if (!document.hidden) refresh(); };
 refresh();

@@ -157,6 +157,29 @@ def test_undoing_a_second_move_keeps_a_first_that_a_round_has_used(run, discover
         desk.start_update()
 
 
+def test_an_undo_after_an_update_says_so_and_trusts_no_number_of_a_group(run, names, discover):
+    desk = Desk(Run(run), None)
+    do(desk, actions.move, photos := ids(desk, 0, [8, 9]), "first")
+    (run / "edits.csv").write_text(
+        "path,label,parent\n" + "".join(f"unlabelled/0-{n}.png,first,group-9\n" for n in (8, 9))
+    )
+    do(desk, actions.move, photos, names[0])
+    next_round(discover, desk)
+    assert "update again" in desk.undo(desk.stamp, 2)["said"]
+    assert {edit.parent for edit in desk.sorting.edits.values()} == {desk.sorting.parent(names[0])}
+    do(desk, actions.confirm, photos)
+    assert "update again" not in desk.undo(desk.stamp, 2)["said"]
+
+
+def test_a_doubtful_label_from_the_page_is_listed_until_it_is_confirmed(run, names, discover):
+    desk = Desk(Run(run), None)
+    do(desk, actions.move, ids(desk, 0, [9]), names[1])
+    next_round(discover, desk)
+    assert views.listed(desk, None, "labels").tolist() == ids(desk, 0, [9])
+    do(desk, actions.confirm, ids(desk, 0, [9]))
+    assert views.overview(desk)["doubted"] == 0
+
+
 def test_an_undo_leaves_a_later_correction_alone(run):
     desk = Desk(Run(run), None)
     do(desk, actions.move, ids(desk, 0, [8, 9]), "first")

@@ -44,7 +44,10 @@ def test_every_action_by_touch_on_a_narrow_screen_and_names_stay_text(run, names
         page.tap("#content .zoom >> nth=0")
         page.wait_for_selector(".nearest img")
         assert page.inner_text("#path") == paths[0] and page.inner_text(".nearest small >> nth=0") == names[0]
-        page.tap("#close")
+        page.go_back()
+        page.wait_for_selector("#viewer", state="hidden")
+        page.go_forward()
+        page.locator("h2", has_text=names[0]).wait_for()
         for place in (0, 1):
             page.locator(TILES).nth(place).tap(position={"x": 10, "y": 60})
         page.tap("#move")
@@ -70,6 +73,9 @@ def test_every_action_by_touch_on_a_narrow_screen_and_names_stay_text(run, names
 
 def test_an_answer_labels_a_group_and_keeps_out_what_was_tapped(run):
     with serving(run) as server, browser_page(server.address, 390) as page:
+        page.click("#key-s", click_count=2, delay=500)
+        page.wait_for_selector("body[aria-busy=false]")
+        assert len(list(run.glob(".history/*"))) == 1  # the second click answered nothing
         while "group" not in page.inner_text("#question h3"):
             before = page.inner_html("#question")
             page.tap("#key-s")

@@ -39,7 +39,8 @@ def test_a_new_category_is_compared_with_others_until_it_is_named(task):
 
     sorting = next_round(task)
     first, second, *others = new = sorting.names[5:]
-    sorting = after(actions.keep_apart(sorting, [first, second]))
+    assert not actions.keep_apart(sorting, [first, second]).edits
+    sorting = after(actions.confirm(sorting, [int(sorting.members(5)[0])]))
     assert compared() == set(new)
     sorting = after(actions.rename(sorting, first, "heron"))
     assert compared() == {second, *others}

@@ -73,6 +73,13 @@ def test_a_burst_counts_once():
     assert found.targets.shape[1] == 6 and len(found.memory.rows) == len(truth) + 1
 
 
+def test_a_dense_class_is_no_burst():
+    features, labels, truth = blobs([40] * 4, 3, seed=0)
+    chain = F.normalize(features[120].lerp(features[121], torch.linspace(0, 1.5, 40)[:, None]))
+    features[truth == 3] = chain
+    assert representatives(features, labels).tolist() == list(range(160))
+
+
 def test_a_label_stands_for_its_burst_and_no_label_is_lost():
     features, labels = with_burst(*(parts := blobs([40] * 3, 3, seed=0))[:2], parts[0][20], 3)
     labels[121], labels[122] = 0, 1
