@@ -12,21 +12,21 @@ from .sorting import Sorting
 # For each term: its weight in the log-odds that the answer puts a photo right, and that the photo must be tapped out.
 # `python -m benchmarks.questions ... fit` fits them.
 WEIGHTS = {
-    "constant": (0.9, 0.46),
-    "single": (-1.55, 0.0),
-    "size": (-0.08, 0.16),
-    "loosest": (3.31, 1.4),
-    "loose": (-5.55, -0.57),
-    "one_rival": (0.4, -0.19),
-    "doubt": (0.82, 0.46),
-    "rival": (0.06, 0.22),
-    "category_doubt": (0.09, 0.06),
-    "category_size": (-0.31, -0.2),
-    "from_nearest": (1.12, 0.95),
-    "from_centre": (-2.92, -1.38),
-    "from_typical": (2.56, -1.32),
-    "to_other_centre": (1.42, 1.13),
-    "to_other_label": (0.24, 0.08),
+    "constant": (0.15, -0.41),
+    "single": (-1.44, 0.0),
+    "size": (-0.11, 0.15),
+    "loosest": (2.93, 1.69),
+    "loose": (-4.89, -0.79),
+    "one_rival": (0.72, -0.13),
+    "doubt": (0.64, 0.06),
+    "rival": (0.08, 0.32),
+    "category_doubt": (0.11, 0.09),
+    "category_size": (-0.16, -0.19),
+    "from_nearest": (0.03, -0.51),
+    "from_centre": (-3.18, -0.82),
+    "from_typical": (3.98, -0.0),
+    "to_other_centre": (1.62, 1.39),
+    "to_other_label": (0.49, 0.41),
 }
 SIZES = (1, 3, 6, 12, 18)  # of a group, all of which is shown
 POOL, SEEDS = 3000, 400  # the least sure photos: those that can be in a group, and those that groups are formed around

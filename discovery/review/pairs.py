@@ -10,14 +10,14 @@ from .sorting import Sorting
 
 # Of the terms below, so that their sum is the log-odds that the two are the same. They are fitted with the groups'.
 WEIGHTS = {
-    "constant": -3.3,
-    "near": 2.35,
-    "crossing": 1.33,
-    "both_new": 0.69,
-    "smaller": -0.64,
-    "larger": 0.61,
-    "unlabelled": 2.22,
-    "not_nearest": -0.53,
+    "constant": -6.17,
+    "near": 2.29,
+    "crossing": 2.84,
+    "both_new": 1.06,
+    "smaller": -0.88,
+    "larger": 0.55,
+    "unlabelled": 3.7,
+    "not_nearest": -0.1,
 }
 PARTNERS = 3
 PUT_RIGHT = 0.7  # by a merge, of the smaller category's photos
