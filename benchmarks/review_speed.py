@@ -1,7 +1,7 @@
 """How long the review page takes, in Chromium. The targets are 1 s for a page of photos, and 200 ms for an action.
 
 python -m benchmarks.review_speed RUN
-python -m benchmarks.review_speed make CIFAR100_SHARDS FOLDER    makes FOLDER/run, of 50,000 photos
+python -m benchmarks.review_speed make CIFAR100_SHARDS FOLDER [SIDE]    makes FOLDER/run, of 50,000 photos
 
 Every action is undone again.
 """
@@ -34,13 +34,13 @@ ACT = "([kind, details]) => act(kind, {...details, photos: shown.ids.slice(0, 50
 UNDO = "() => act('undo', {entry: state.undo.entry})"
 
 
-def make(cifar: str, folder: str) -> None:
+def make(cifar: str, folder: str, side: str = "126") -> None:
     """60 of 100 classes are known, and a tenth of their photos are labelled."""
     shards, rows = Shards(cifar), np.arange(50_000)
     truth, pool = shards.index["label"][rows], Pool(shards, 126, rows, None)
     labels = np.where((truth < 60) & (rows % 10 == 0), truth, -1)
     write_folder(Task("", None, shards.manifest.classes, 60, truth, labels, pool, rows), Path(folder) / "photos")
-    taxoscope.discover(Path(folder) / "photos", Path(folder) / "run", overrides=["model.image_size=126"])
+    taxoscope.discover(Path(folder) / "photos", Path(folder) / "run", overrides=[f"model.image_size={side}"])
 
 
 def _times(page: Page) -> dict[str, list[float]]:
@@ -53,7 +53,7 @@ def _times(page: Page) -> dict[str, list[float]]:
     names = page.evaluate("[...state.categories].sort((a, b) => b.size - a.size).map(({name}) => name)")
     for name, other in zip(names[:5], names[5:], strict=False):
         timed("a category's page", SHOW, {"category": name})
-        timed("an action at once", ACT, ["confirm", {}])  # while the photos below the fold are still loading
+        timed("an action at once", ACT, ["confirm", {}])  # while photos just below the fold may still load
         page.evaluate(UNDO)
         page.wait_for_timeout(1000)
         for kind, details in (("move", {"to": other}), ("confirm", {}), ("reject", {})):
