@@ -81,14 +81,16 @@ function drawMap() {
   const width = canvas.clientWidth, height = canvas.clientHeight, pen = penFor(canvas, width, height);
   const places = map.points.map(([x, y]) => [14 + (x * (width - 28)) / 1000, 14 + (y * (height - 28)) / 1000]);
   const picked = $("picked").value, stands = (point) => String(map.categories[point]) === picked;
-  for (const point of [...places.keys()].sort((a, b) => stands(a) - stands(b))) {
+  const dot = (point) => {
     const group = level.of[point], hue = (202 + group * (level.names.length > 2 ? 137.5 : 180)) % 360;
     pen.fillStyle = stands(point) ? colour("new") : `hsl(${hue} 68% ${[48, 60, 40][group % 3]}% / ${picked ? 0.15 : 0.8})`;
     pen.beginPath();
     pen.arc(...places[point], (width < 600 ? 2.4 : 3.6) * (stands(point) ? 1.6 : 1), 0, 2 * Math.PI);
     pen.fill();
-  }
+  };
+  [...places.keys()].filter((point) => !stands(point)).forEach(dot);
   nameClusters(pen, level, places, width);
+  [...places.keys()].filter(stands).forEach(dot); // last, or a name could hide a tight category
   const pointAt = (x, y) => {
     const distances = places.map((place) => Math.hypot(place[0] - x, place[1] - y)), least = Math.min(...distances);
     return least < 14 ? distances.indexOf(least) : -1;

@@ -1,6 +1,6 @@
 // Talking to the server. `state` is its last overview.
 const token = new URLSearchParams(location.search).get("token");
-let state = null, saidTimer = 0;
+let state = null, saidTimer = 0, acted = false;
 
 const address = (path, query = {}) => `/${path}?${new URLSearchParams({ ...query, token })}`;
 const pictureOf = (photo, query) => address(`picture/${state.stamp}/${photo.id}`, query);
@@ -26,6 +26,7 @@ async function ask(path, query, body) {
 async function act(kind, details, then = () => {}) {
   if (document.body.ariaBusy === "true") return; // or a key could answer what has not been seen yet
   document.body.ariaBusy = "true";
+  acted = true;
   try {
     const done = await ask("action", {}, { kind, stamp: state.stamp, ...details });
     selection.clear();
@@ -38,6 +39,14 @@ async function act(kind, details, then = () => {}) {
   } finally {
     document.body.ariaBusy = "false";
   }
+}
+
+// After an action, the second half of a double click would land on something that has not been seen yet.
+for (const type of ["click", "dblclick"]) {
+  addEventListener(type, (event) => {
+    if (event.detail < 2) acted = false;
+    else if (acted && event.target.id !== "undo") event.stopPropagation();
+  }, true);
 }
 
 onunhandledrejection = (event) => {

@@ -41,13 +41,11 @@ async function loadQuestion() {
     shown = { ids: [], photos: [] };
     if (!queue.length) return $("content").replaceChildren(element("p", {}, "No question is left."));
     const { title, hint, body, answers, skip } = (queue[0].kind === "same" ? askOfPair : askOfPhotos)(queue[0]);
-    // The second half of a double click would answer the next question.
-    const once = (answer) => (event) => event.detail < 2 && answer();
-    const buttons = answers.map(([text, answer, pictures], place) =>
-      element("button", { onclick: once(answer), id: `key-${place + 1}` }, element("small", {}, `${place + 1} `), element("b", {}, text), pictures ?? ""));
+    const buttons = answers.map(([text, onclick, pictures], place) =>
+      element("button", { onclick, id: `key-${place + 1}` }, element("small", {}, `${place + 1} `), element("b", {}, text), pictures ?? ""));
     $("content").replaceChildren(element("div", { className: "panel", id: "question" },
       element("h3", {}, title), element("p", { className: "quiet" }, hint || ""), body,
       element("div", { className: "answers" }, ...buttons.filter((_, place) => answers[place][2])),
-      element("div", { className: "row" }, ...buttons.filter((_, place) => !answers[place][2]), button("Skip", once(skip), { id: "key-s" }))));
+      element("div", { className: "row" }, ...buttons.filter((_, place) => !answers[place][2]), button("Skip", skip, { id: "key-s" }))));
   };
 }

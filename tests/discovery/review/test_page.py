@@ -75,10 +75,11 @@ def test_an_answer_labels_a_group_and_keeps_out_what_was_tapped(run):
     with serving(run) as server, browser_page(server.address, 390) as page:
         page.click("#key-s", click_count=2, delay=500)
         page.wait_for_selector("body[aria-busy=false]")
-        assert len(list(run.glob(".history/*"))) == 1  # the second click answered nothing
+        assert len(list(run.glob(".history/*"))) == 1  # and the second click did nothing
+        assert not page.locator("dialog[open], [aria-pressed=true]").count()
         while "group" not in page.inner_text("#question h3"):
             before = page.inner_html("#question")
-            page.tap("#key-s")
+            page.keyboard.press("s")
             page.wait_for_function("(old) => document.getElementById('question').innerHTML !== old", arg=before)
             page.wait_for_selector("body[aria-busy=false]")
         odd, *fitting = [tile.get_attribute("alt") for tile in page.locator(f"{TILES} img").all()]
