@@ -24,7 +24,7 @@ WEIGHTS = {
     "category_size": (-0.16, -0.19),
     "from_nearest": (0.03, -0.51),
     "from_centre": (-3.18, -0.82),
-    "from_typical": (3.98, -0.0),
+    "from_typical": (3.98, 0.0),
     "to_other_centre": (1.62, 1.39),
     "to_other_label": (0.49, 0.41),
 }
@@ -96,9 +96,8 @@ def _groups_in(sorting: Sorting, category: int, members: Ids, seeds: np.ndarray)
             "to_other_centre": np.log(mean["centre"] / mean["other_centre"]).clip(-3, 2),
             "to_other_label": np.log(mean["nearest_typical"] / mean["other_label"]).clip(-2, 2),
         }
-        yield Groups(
-            category, members[places], np.stack(np.broadcast_arrays(*(terms[name] for name in WEIGHTS)), axis=1)
-        )
+        columns = np.broadcast_arrays(*(terms[name] for name in WEIGHTS))
+        yield Groups(category, members[places], np.stack(columns, axis=1))
 
 
 def groups(sorting: Sorting) -> Iterator[Groups]:

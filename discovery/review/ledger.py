@@ -98,6 +98,13 @@ class Ledger:
         self._store(after)
         self.entries[number], self._seen = (change.text, change.asked), self._signature()
 
+    def _in_this_tree(self, edit: Edit) -> Edit:
+        """Each round numbers its learned groups anew, so an earlier round's gives way to where the photo is now."""
+        sorting, images = self.sorting, self._round.images.get(self._round.key_of(edit))
+        if images and re.fullmatch(r"group-\d+", edit.parent):
+            return edit._replace(parent=sorting.parent(sorting.names[sorting.category[images[0]]]))
+        return edit
+
     def undo(self, number: int) -> str:
         """What has been corrected again since stays as it is."""
         if number not in self.entries:
@@ -108,16 +115,7 @@ class Ledger:
             now = edits.get(key := self._round.key_of(after))
             if now and (now.label, now.rejected) == (after.label, after.rejected):
                 edits.pop(key)
-                if (
-                    used
-                    and before
-                    and re.fullmatch(r"group-\d+", before.parent)
-                    and now.label in self.sorting.tree.index
-                ):
-                    before = before._replace(
-                        parent=self.sorting.parent(now.label)
-                    )  # each round numbers its groups anew
-                edits |= {key: before} if before else {}
+                edits |= {key: self._in_this_tree(before) if used else before} if before else {}
         issued = set(self._round.tree.edges)
         for node, (parent, moved_to) in entry.moves.items():
             if moves.get(node) == moved_to:
