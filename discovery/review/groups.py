@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import expit
 
 from ...data.ids import Ids
+from ..edits import ANCHORS
 from .sorting import Sorting
 
 # For each term: its weight in the log-odds that the answer puts a photo right, and that the photo must be tapped out.
@@ -53,7 +54,7 @@ def _distances(sorting: Sorting, category: int, members: Ids) -> dict[str, np.nd
     round, rows = sorting.round, sorting.round.evidence.rows[members]
     labelled, labelled_rows = sorting.labelled_rows
     to_labels, own = 1 - rows @ labelled_rows.T, sorting.category[labelled] == category
-    surest = members[sorting.confidence[members].argsort(kind="stable")[-min(10, len(members) // 2 + 1) :]]
+    surest = members[sorting.confidence[members].argsort(kind="stable")[-min(ANCHORS, len(members) // 2 + 1) :]]
     to_typical = to_labels[:, own] if own.any() else 1 - rows @ round.evidence.rows[surest].T
     to_centres = 1 - rows @ sorting.centres.T
     return {

@@ -12,7 +12,7 @@ from .pictures import original
 from .questions import Question, next_questions
 from .sorting import Sorting
 
-PAGE, NEAREST, SAMPLE = 96, 6, 8  # photos
+PAGE, NEAREST, SAMPLE, PART = 96, 6, 8, 16  # photos
 Json = dict[str, Any]
 
 
@@ -95,7 +95,7 @@ def listed(desk: Desk, category: str | None, view: str) -> Ids:
 
 def _nearest_labelled(sorting: Sorting, image: int) -> Ids:
     (labelled, rows), round = sorting.labelled_rows, sorting.round
-    ranked = labelled[(-rows @ round.evidence.rows[image]).argsort()]
+    ranked = labelled[(rows @ -round.evidence.rows[image]).argsort()]
     nearest: Ids = ranked[ranked != image][: NEAREST * bool(round.surveyed[image])]
     return nearest
 
@@ -115,8 +115,8 @@ def details(desk: Desk, image: int) -> Json:
 def parts(sorting: Sorting, category: str) -> Json:
     staying, leaving = actions.two_parts(sorting, category)
     return {
-        "staying": tiles(sorting, staying[: 2 * SAMPLE]),
-        "leaving": tiles(sorting, leaving[: 2 * SAMPLE]),
+        "staying": tiles(sorting, staying[:PART]),
+        "leaving": tiles(sorting, leaving[:PART]),
         "size": len(leaving),
     }
 

@@ -12,6 +12,7 @@ from .ample import by_lack_of_labels, is_ample
 from .counting import fit_mixture
 from .distinctness import Pruning, first_above
 from .head import metric_width
+from .memory import NEIGHBOURS
 from .metric import Metric, sums_by
 from .mixture import Mixtures, smoothed, temperature
 from .novelty import novelty
@@ -28,6 +29,7 @@ class Grouping(NamedTuple):
     metric: Metric
     projection: Tensor
     rows: Tensor  # the features in that metric
+    neighbours: Tensor  # of each row, the nearest first
     choices: Tensor
     prototypes: Tensor
     power: float  # of the sizes, in the prior
@@ -138,13 +140,16 @@ def group(features: Tensor, labels: Tensor, known: int, told: int | None, seed: 
         draft = _with_labels(rows, plain, labels, known, told, seed)
     else:
         draft = _without_labels(rows, labels, told, seed)
+    neighbours = nearest(rows, NEIGHBOURS)
     if draft.settled:
         choices, sums = draft.choices, sums_by(draft.choices, rows, draft.classes)
     else:
-        choices, sums = smoothed(rows, labels, known, draft.choices, draft.classes, draft.power, draft.strays)
+        choices, sums = smoothed(
+            rows, neighbours, labels, known, draft.choices, draft.classes, draft.power, draft.strays
+        )
     steady = False
     if before is not None:
-        amended = steadied(rows, labels, known, before, choices)
+        amended = steadied(rows, neighbours, labels, known, before, choices)
         if steady := told in (None, len(amended.unique())):
             choices = amended
             sums = sums_by(choices, rows, int(choices.max()) + 1)
@@ -155,5 +160,15 @@ def group(features: Tensor, labels: Tensor, known: int, told: int | None, seed: 
     estimate = draft.estimate if told else _counted(draft.estimate, len(order))
     prototypes = F.normalize(sums[order])
     return Grouping(
-        metric, projection, rows, choices, prototypes, draft.power, draft.pieces, estimate, draft.strays, steady
+        metric,
+        projection,
+        rows,
+        neighbours,
+        choices,
+        prototypes,
+        draft.power,
+        draft.pieces,
+        estimate,
+        draft.strays,
+        steady,
     )

@@ -9,13 +9,11 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ...kernels.kmeans import joining_costs, seed_centres
-from ...kernels.neighbours import nearest
 from .metric import sums_by
 
 TEMPERATURE = 0.04
 USUAL_SPREAD = 0.1  # the cosine distance of a class's images from its centre that the temperature suits
 NEIGHBOUR_TEMPERATURE = 2.5  # times the mixture's, for the weights of an image's neighbours
-NEIGHBOURS = 10
 EVEN, UNEVEN = 0.3, 0.55  # standard deviations of the logarithms of class sizes
 _CHUNK = 8192
 _SMOOTHING_ROUNDS = 6
@@ -51,9 +49,8 @@ def log_prior_of(sizes: Tensor, known: int, power: float) -> Tensor:
     return power * logs.clamp_min(half) + 0.7 * logs.clamp_max(half)
 
 
-def neighbours_vote(rows: Tensor, warmth: float) -> Callable[[Tensor], Tensor]:
+def neighbours_vote(rows: Tensor, neighbours: Tensor, warmth: float) -> Callable[[Tensor], Tensor]:
     """From all rows' probabilities, to what each row's neighbours add to its logits."""
-    neighbours = nearest(rows, NEIGHBOURS)
     weights = ((rows[:, None] * rows[neighbours]).sum(dim=2) / NEIGHBOUR_TEMPERATURE / warmth).softmax(dim=1)
 
     def vote(probabilities: Tensor) -> Tensor:
@@ -64,11 +61,18 @@ def neighbours_vote(rows: Tensor, warmth: float) -> Callable[[Tensor], Tensor]:
 
 
 def smoothed(
-    rows: Tensor, labels: Tensor, known: int, choices: Tensor, classes: int, power: float, strays: list[int]
+    rows: Tensor,
+    neighbours: Tensor,
+    labels: Tensor,
+    known: int,
+    choices: Tensor,
+    classes: int,
+    power: float,
+    strays: list[int],
 ) -> tuple[Tensor, Tensor]:
     """A few more rounds, in which each image's neighbours have a say. Returns the choices and the categories' sums."""
     probabilities, labelled, warmth = F.one_hot(choices, classes).float(), labels >= 0, temperature(rows, labels)
-    given, vote = probabilities[labelled], neighbours_vote(rows, warmth)
+    given, vote = probabilities[labelled], neighbours_vote(rows, neighbours, warmth)
     for _ in range(_SMOOTHING_ROUNDS * (len(rows) > 1)):
         prior = log_prior_of(probabilities.sum(dim=0) + 0.5, known, power)
         prior[strays] = -torch.inf

@@ -4,10 +4,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ...kernels.neighbours import nearest
 from . import bursts
 from .grouping import Grouping
-from .memory import NEIGHBOURS, Memory, strangeness
+from .memory import Memory, strangeness
 from .metric import sums_by, widest_axis
 from .mixture import NEIGHBOUR_TEMPERATURE, temperature
 
@@ -51,7 +50,7 @@ def _traits(found: Grouping, known: int, neighbours: Tensor) -> Tensor:
 
 def remember(found: Grouping, labels: Tensor, known: int) -> Memory:
     rows = found.rows
-    neighbours = nearest(rows, NEIGHBOURS) if len(rows) > 1 else torch.zeros(1, 1, dtype=torch.long)
+    neighbours = found.neighbours if len(rows) > 1 else torch.zeros(1, 1, dtype=torch.long)
     traits = _traits(found, known, neighbours)
     cosines = torch.stack([(rows * rows[column]).sum(dim=1) for column in neighbours.T], dim=1)
     usual = strangeness(cosines, traits[found.choices[neighbours[:, 0]], 2])

@@ -16,7 +16,7 @@ TYPICAL, SURELY_TYPICAL = 0.1, 0.35
 MANY = 8  # labels, which can name a category even if the fresh survey finds the rest of it new
 INERTIA = 2.0  # log-odds in favour of the category that an image is in
 SURE = 0.95  # the chance of another class, from which an image moves there
-_ROUNDS = 6
+_ROUNDS = 5
 
 
 def _name(rows: Tensor, labels: Tensor, known: int, fresh: Tensor) -> int | None:
@@ -35,15 +35,15 @@ def _name(rows: Tensor, labels: Tensor, known: int, fresh: Tensor) -> int | None
     return int(names[best]) if typical[best] > (TYPICAL if agreed else SURELY_TYPICAL) else None
 
 
-def _contest(rows: Tensor, labels: Tensor, before: Tensor, choices: Tensor) -> Tensor:
+def _contest(rows: Tensor, neighbours: Tensor, labels: Tensor, before: Tensor, choices: Tensor) -> Tensor:
     """Each image's chances, when the classes that have a label in its earlier category compete for it."""
     free, present, warmth = labels < 0, F.one_hot(choices).float(), temperature(rows, labels)
     named_in = sums_by(before[~free] + 1, present[~free], int(before.max()) + 2) > 0
     bias = torch.where(named_in[before + 1], 0, -torch.inf).where(present == 0, INERTIA)
     anchors = present * (~free[:, None] | (present[~free].sum(dim=0) == 0))  # all of a category that has no label
     to_anchors = rows @ (anchors.T @ rows / anchors.sum(dim=0).clamp_min(1)[:, None]).T
-    logits, vote = to_anchors / warmth, neighbours_vote(rows, warmth)
-    for _ in range(_ROUNDS - 1):
+    logits, vote = to_anchors / warmth, neighbours_vote(rows, neighbours, warmth)
+    for _ in range(_ROUNDS):
         chances = torch.where(free[:, None], (logits + bias).softmax(dim=1), present)
         sums, sizes, selves = chances.T @ rows, chances.sum(dim=0), chances.square().sum(dim=0)
         # The mean cosine with a category's other members, over the root of theirs with each other, is the cosine with
@@ -54,7 +54,7 @@ def _contest(rows: Tensor, labels: Tensor, before: Tensor, choices: Tensor) -> T
     return (logits + bias).softmax(dim=1)
 
 
-def steadied(rows: Tensor, labels: Tensor, known: int, before: Tensor, fresh: Tensor) -> Tensor:
+def steadied(rows: Tensor, neighbours: Tensor, labels: Tensor, known: int, before: Tensor, fresh: Tensor) -> Tensor:
     """Each image's category, numbered as in `before`, where the known classes come first and -1 is a new image.
 
     An image moves only if a corrected class surely wins it, and the `fresh` survey agrees.
@@ -68,5 +68,5 @@ def steadied(rows: Tensor, labels: Tensor, known: int, before: Tensor, fresh: Te
         choices[new] = choices[~new][search(rows[new], rows[~new], 1)[:, 0]]
     if free.all():
         return choices
-    chance, winner = _contest(rows, labels, before, choices).max(dim=1)
+    chance, winner = _contest(rows, neighbours, labels, before, choices).max(dim=1)
     return torch.where(free & (chance > SURE) & (winner == fresh), winner, choices)
