@@ -8,6 +8,7 @@ from collections import Counter
 from typing import Any
 
 import torch
+import torch.distributed as dist
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
@@ -44,10 +45,22 @@ class Counting(TorchDispatchMode):
         return operator(*arguments, **(keywords or {}))
 
 
-def efficiency(recipe: str, counted: Counting, feature_bytes: int, gpus: int, grown: bool) -> float:
+def count(recipe: str, stage: str, batch: int) -> Counting:
+    """Of the second step. What is sent does not depend on the images' size."""
+    with real_loop(recipe, {"train.batch_size": batch, "model.image_size": 64, "train.zero_stage": stage}) as loop:
+        steps = loop.steps(0, told_to_stop=lambda: False)
+        next(steps)
+        with Counting() as counted:
+            next(steps)
+        loop.group.control.exchange(None)
+    return counted
+
+
+def efficiency(recipe: str, counted: Counting, each_row: dict[str, int], gpus: int, grown: bool) -> float:
     """Ring collectives that overlap nothing. With `grown`, every GPU keeps the recipe's whole batch."""
     batch = recipes.load(recipe).train.batch_size * (gpus if grown else 1)
-    moved = 2 * counted.bytes["all_reduce"] + counted.bytes["all_gather"] + feature_bytes * (batch - BATCH)
+    sent = {name: counted.bytes[name] + each_row[name] * (batch - BATCH) for name in each_row}
+    moved = 2 * sent["all_reduce"] + sent["all_gather"]
     talking = moved * (gpus - 1) / gpus / BYTES_PER_SECOND["one node" if gpus <= 8 else "several"]
     talking += counted.calls.total() * HOP_SECONDS * (gpus.bit_length() - 1)
     ideal = STEP_SECONDS[recipe] / (1 if grown else gpus)
@@ -55,20 +68,14 @@ def efficiency(recipe: str, counted: Counting, feature_bytes: int, gpus: int, gr
 
 
 def main(recipe: str, stage: str) -> None:
-    # What is sent depends on neither the images' size nor, but for the features, the batch.
-    with real_loop(recipe, {"train.batch_size": BATCH, "model.image_size": 64, "train.zero_stage": stage}) as loop:
-        steps = loop.steps(0, told_to_stop=lambda: False)
-        next(steps)
-        with Counting() as counted:
-            next(steps)
-        feature_bytes = 3 * 3 * loop.method.final.backbone.width * 4  # views, levels and float32, for one position
-        if loop.group.first:
-            projected = {
-                name: {gpus: round(100 * efficiency(recipe, counted, feature_bytes, gpus, grown)) for gpus in GPUS}
-                for name, grown in (("projected_same_batch", False), ("projected_grown_batch", True))
-            }
-            report({"calls": counted.calls, "bytes": counted.bytes, "feature_bytes": feature_bytes, **projected})
-        loop.group.control.exchange(None)
+    counted, doubled = count(recipe, stage, BATCH), count(recipe, stage, 2 * BATCH)
+    each_row = {name: (doubled.bytes[name] - size) // BATCH for name, size in counted.bytes.items()}
+    if dist.get_rank() == 0:
+        projected = {
+            name: {gpus: round(100 * efficiency(recipe, counted, each_row, gpus, grown)) for gpus in GPUS}
+            for name, grown in (("projected_same_batch", False), ("projected_grown_batch", True))
+        }
+        report({"calls": counted.calls, "bytes": counted.bytes, "bytes_for_each_row": each_row, **projected})
     leave(0)
 
 
