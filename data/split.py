@@ -55,7 +55,8 @@ class Split:
 
     def scoring(self, shards: Shards, ids: Ids, scored_on: str) -> "Split":
         """The same classes, scored on other labelled images."""
-        truth = np.array([self.classes.index(name) for name in shards.manifest.classes])[shards.index["label"][ids]]
+        numbers = {name: number for number, name in enumerate(self.classes)}
+        truth = np.array([numbers[name] for name in shards.manifest.classes])[shards.index["label"][ids]]
         fingerprint = hashlib.sha256(self.hash.encode() + shards.index["digest"][ids].tobytes()).hexdigest()
         return replace(self, scored=ids, truth=truth, scored_on=scored_on, hash=fingerprint[:16])
 
@@ -64,7 +65,9 @@ def _keep_labels(ids: Ids, labels: Ids, settings: SplitSettings) -> Ids:
     """GCD labels a share of all known images together; the others a share of each class, rounded up."""
     order = SampleRng.at(ids, "labels", settings.seed).uniform("order").argsort()
     ids, labels = ids[order], labels[order]
-    groups = [ids] if settings.protocol == "gcd" else [ids[labels == label] for label in np.unique(labels)]
+    by_class = labels.argsort(kind="stable")
+    starts = np.flatnonzero(np.diff(labels[by_class])) + 1
+    groups = [ids] if settings.protocol == "gcd" else np.split(ids[by_class], starts)
     kept = [group[: int(np.ceil(len(group) * settings.label_fraction - 1e-9))] for group in groups]
     return np.sort(np.concatenate([ids[:0], *kept]))
 
@@ -94,9 +97,10 @@ def draw_split(
     names, given = shards.manifest.classes, shards.index["label"].astype(np.int64)
     train, test = np.split(np.arange(len(given)), [shards.manifest.counts["train"]])
     if needs_labels and not (given[train] != UNLABELLED).any():
-        raise TaxoscopeError(
-            f"{shards.location} has no labelled training images. Sort some into class folders, and pack again."
-        )
+        remedy = "Sort some into class folders, and pack again."
+        if shards.tars:
+            remedy = "A label is a sample's .cls member, or the field of its .json that --label-key names. Give that."
+        raise TaxoscopeError(f"{shards.location} has no labelled training images. {remedy}")
     drawn = bool((given[train] != UNLABELLED).all())
     present = np.unique(given[train][given[train] != UNLABELLED]).tolist()
     wanted = -(-len(names) // 2) if settings.known_classes is None else settings.known_classes

@@ -40,6 +40,7 @@ class Given(NamedTuple):
     skip_bad: bool | None = None
     label_level: int | str | None = None
     overrides: recipes.Overrides = ()
+    label_key: str | None = None
 
 
 class Options(BaseModel):
@@ -50,6 +51,7 @@ class Options(BaseModel):
     taxonomy: str | None = None
     skip_bad: bool = False
     label_level: int | None = None
+    label_key: str | None = None
     settings: dict[str, Any] = {}
 
 
@@ -114,6 +116,7 @@ class Wishes:
             taxonomy=kept.taxonomy if self.keeps_tree else self._noted(given.taxonomy, "tree_{}.csv"),
             skip_bad=kept.skip_bad if given.skip_bad is None else given.skip_bad,
             label_level=kept.label_level if given.label_level is None else _level(given.label_level),
+            label_key={None: kept.label_key, NONE: None}.get(given.label_key, given.label_key),
         )
         self.table = self._file(self.options.labels, self.keeps_table, given.labels)
         self.tree = self._file(self.options.taxonomy, self.keeps_tree, given.taxonomy)
@@ -163,6 +166,8 @@ class Wishes:
             kept |= {f"{flag} {self._run.folder / noted}" if noted else flag: f"{flag} {NONE}"} if keeps else {}
         if options.label_level and given.label_level is None:
             kept[f"--label-level {options.label_level}"] = f"--label-level {NONE}"
+        if options.label_key and given.label_key is None:
+            kept[f"--label-key {options.label_key}"] = f"--label-key {NONE}"
         if options.skip_bad and given.skip_bad is None:
             kept["--skip-bad"] = "--no-skip-bad"
         kept |= {f"{key}={as_typed(value)}": f"KEY={DEFAULT}" for key, value in self._kept.items()}

@@ -18,6 +18,7 @@ from ..data.shards.opening import is_shards, open_source
 from ..data.shards.pack import write_folder
 from ..data.shards.pool import Pool
 from ..data.sources.images import stored_side
+from ..data.sources.patterns import shown
 from ..data.sources.summary import announce_classes
 from ..data.taxonomy import Taxonomy
 from ..errors import TaxoscopeError, some
@@ -44,8 +45,9 @@ _NO_INPUT = "0" * 64  # a fingerprint that still marks the folder as a run
 def _require_unlabelled(name: str, labels: np.ndarray, config: Config) -> None:
     if (labels != UNLABELLED).all() and config.split.known_classes is None:
         raise TaxoscopeError(
-            f"Every photo in {name} is labelled, so there is nothing to discover. Put unsorted photos into a folder "
-            "named unlabelled or, to hide labels for a benchmark, set split.known_classes and split.label_fraction."
+            f"Every photo in {shown(name)} is labelled, so there is nothing to discover. Put unsorted photos into a "
+            "folder named unlabelled or, to hide labels for a benchmark, set split.known_classes and "
+            "split.label_fraction."
         )
 
 
@@ -91,11 +93,11 @@ def _moved(tree: Taxonomy | None, run: Run) -> Taxonomy | None:
 def _pack(wishes: Wishes, run: Run) -> tuple[Corrections, Pool]:
     """Into the run's staging folder. Only the photos that no round has packed yet are decoded."""
     name, last, options, config = wishes.given.name, _newest(run), wishes.options, wishes.config
-    with open_source(name, run.staging, "discover", options.label_level) as source:
+    with open_source(name, run.staging, "discover", options.label_level, options.label_key) as source:
         tree = _tree(wishes, last, source.edges)
         photos = Photos(source, Path(name), pool := Pool(run.shared, source))
         corrections = gather_corrections(photos, run, wishes)
-        say(f"Found {len(source):,} photos in {name}.{source.note()}")
+        say(f"Found {len(source):,} photos in {shown(name)}.{source.note()}")
         announce_classes(source, last.record()["split"]["known"] if last.started else ())
         source.held_out[source.labels == UNLABELLED] = False  # only labelled images can be scored
         _require_unlabelled(name, source.labels[~source.held_out], config)
@@ -207,12 +209,15 @@ def _open(wishes: Wishes, run: Run, ranks: int) -> Job:
     warn_of_unread_edits(run)
     name, tree, options = wishes.given.name, run.taxonomy_file, wishes.options
     read = tree.read_bytes() if wishes.tree and wishes.tree.resolve() == tree.resolve() and tree.exists() else None
-    relabelled = any(option is not None for option in (options.labels, options.taxonomy, options.label_level))
+    labelling = options.labels, options.taxonomy, options.label_level, options.label_key
+    relabelled = any(option is not None for option in labelling)
     in_place = is_shards(name) and not (
         relabelled or wishes.passed_back or run.edits_file.exists() or run.moves_file.exists() or edited_in_place(run)
     )
     packed = None if in_place else _pack(wishes, run)
     shards = Shards(data := name if in_place else str(run.staging / "shards"))
+    if shards.tars:
+        shards.tars.check()
     labels = shards.index["label"][: shards.manifest.counts["train"]]
     _require_unlabelled(name, labels, wishes.config)
     if (labels == UNLABELLED).any():

@@ -6,7 +6,7 @@ Each imports what it needs when called, so that `import taxoscope` is instant.
 import os
 import shutil
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -20,7 +20,9 @@ from .environment import launched_ranks
 if TYPE_CHECKING:
     from ..inference.predictor import Predictor
     from ..trainer.job import Job
+    from ..trainer.ranks.group import Group
     from ..trainer.recipes import Overrides
+    from .plan import Plan
 
 Location = str | Path
 
@@ -40,10 +42,8 @@ def _ranks(nproc: int | None) -> int:
 
 def _carry_out(job: "Job", data: str, nproc: int | None) -> dict[str, Any]:
     from .local import run_ranks
-    from .rank import already_finished, be_rank
+    from .rank import already_finished
 
-    if launched_ranks():
-        return be_rank(job, job.run.folder)
     if already_finished(job):
         return job.results()
     if job.config.train.steps or (nproc or 1) > 1:
@@ -55,19 +55,34 @@ def _carry_out(job: "Job", data: str, nproc: int | None) -> dict[str, Any]:
     return job.results()
 
 
-def _dry_run(job: "Job", data: str, nproc: int | None) -> dict[str, Any]:
+def _dry_run(plan: "Plan", nproc: int | None) -> dict[str, Any]:
+    from ..data.shards.locating import spare_index
     from ..trainer.run import Run
+    from .rank import be_rank
 
-    if job.config.method.needs_guide:
+    if plan.configs[0].method.needs_guide:
         raise TaxoscopeError("--dry-run does not cover discover, whose time is nearly all embedding. Leave it out.")
-    folder, name = job.run.folder.resolve(), f".dry-run-{os.environ.get('SLURM_JOB_ID')}"
+    folder, name = plan.runs[0].folder.resolve(), f".dry-run-{os.environ.get('SLURM_JOB_ID')}"
     with tempfile.TemporaryDirectory() as scratch:
         # A launcher's ranks meet in a folder that they share.
         run = Run(next(filter(Path.is_dir, folder.parents)) / name if launched_ranks() else Path(scratch))
+        if plan.in_place and not (plan.fixed and plan.index.exists()):
+            plan.index = spare_index(plan.data.name, plan.label_key, run.folder if launched_ranks() else None)
+
+        def dry(job: "Job") -> "Job":
+            say(job.summary())
+            return job._replace(run=run, dry=True)
+
+        def opening(group: "Group", told_to_stop: Callable[[], bool]) -> "Job":
+            return dry(plan.opened_by(0, group, told_to_stop))
+
         run.folder.mkdir(exist_ok=True)
-        say(job.summary())
         try:
-            return {"split": job.split.record(), **_carry_out(job._replace(run=run, dry=True), data, nproc)}
+            if launched_ranks():
+                estimate = be_rank(opening, run.folder)
+            else:
+                estimate = _carry_out(dry(plan.jobs()[0]), plan.data.name, nproc)
+            return {"split": plan.jobs()[0].split.record(), **estimate}
         finally:
             if is_first_rank():
                 shutil.rmtree(run.folder)
@@ -84,11 +99,20 @@ def pack(
     max_side: int | None = None,
     skip_bad: bool = False,
     label_level: int | None = None,
+    label_key: str | None = None,
+    in_place: bool = False,
 ) -> Path:
-    """Write WebDataset shards to `out`, from a folder of images, other tars or `dataset:NAME`."""
-    from ..data.shards.pack import pack
+    """Write WebDataset shards to `out`, from a folder of images, other tars, Parquet files or `dataset:NAME`.
 
-    pack(str(source), Path(out), _path(labels), _path(taxonomy), _path(classes), max_side, skip_bad, label_level)
+    `in_place` writes only an index, which points into the tars. The same call resumes one that was cut short.
+    """
+    from ..data.shards.pack import pack
+    from .plan import stop_at_once
+    from .signals import handling
+
+    tables = _path(labels), _path(taxonomy), _path(classes)
+    with handling(stop_at_once):
+        pack(str(source), Path(out), *tables, max_side, skip_bad, label_level, label_key, in_place)
     return Path(out)
 
 
@@ -102,6 +126,7 @@ def train(
     overrides: "Overrides" = (),
     seeds: str | Iterable[int] | None = None,
     dry_run: bool = False,
+    label_key: str | None = None,
     trust_code: bool = False,
 ) -> dict[str, Any]:
     """Train and evaluate, or resume, and return the contents of `results.json`.
@@ -110,24 +135,32 @@ def train(
     becomes a rank; otherwise it starts `nproc` of them. `dry_run` needs no `run`, stores nothing, and returns the
     split and an estimate of time and memory.
 
+    `data` is a folder that `pack` wrote, or anyone's tars, whose labels are in the field `label_key` if that is given.
+
     `seeds=[0, 1, 2]` trains each in turn in `run/seed-N`. It returns `seeds`, `runs`, a list of their `results`, and
     the `mean` and `std` of each score under the score's name.
     """
     from ..trainer import recipes
-    from ..trainer.job import prepare
-    from .seeds import prepare_seeds, read_seeds, train_seeds
+    from .plan import Plan
+    from .rank import be_rank
+    from .seeds import read_seeds, train_seeds
 
     if run is None and not dry_run:
         raise TaxoscopeError("Training needs a folder for its checkpoints and results. Give --run DIR.")
     config = recipes.load(recipe, overrides, trust_code=trust_code)
-    place = str(data), Path(".dry-run" if run is None else run), _ranks(nproc)
-    carry_out = partial(_dry_run if dry_run else _carry_out, data=str(data), nproc=nproc)
-    if seeds is None:
-        return carry_out(prepare(config, *place))
-    jobs = prepare_seeds(config, read_seeds(seeds, overrides), *place)
+    chosen, folder = None if seeds is None else read_seeds(seeds, overrides), Path(".dry-run" if run is None else run)
+    plan = Plan(config, chosen, str(data), label_key, folder, _ranks(nproc))
+    if not (plan.in_place and (dry_run or launched_ranks())):  # otherwise the index's place or its makers come first
+        plan.jobs()
     if dry_run:
-        say("The estimate is for one seed.")
-    return carry_out(jobs[0]) if dry_run else train_seeds(jobs, carry_out)
+        if chosen:
+            say("The estimate is for one seed.")
+        return _dry_run(plan, nproc)
+    if chosen:
+        return train_seeds(plan, partial(_carry_out, data=str(data), nproc=nproc))
+    if launched_ranks():
+        return be_rank(partial(plan.opened_by, 0), folder)
+    return _carry_out(plan.jobs()[0], str(data), nproc)
 
 
 @explained()
@@ -139,6 +172,7 @@ def discover(
     taxonomy: Location | None = None,
     skip_bad: bool | None = None,
     label_level: int | str | None = None,
+    label_key: str | None = None,
     nproc: int | None = None,
     overrides: "Overrides" = (),
 ) -> dict[str, Any]:
@@ -146,16 +180,16 @@ def discover(
 
     The same call resumes. With other photos, labels or settings it starts a new round, and keeps the last.
 
-    Options and settings that an earlier call gave still hold. To drop one, give `"none"` as `labels`, `taxonomy` or
-    `label_level`, `False` as `skip_bad`, or `"default"` as a setting's value.
+    Options and settings that an earlier call gave still hold. To drop one, give `"none"` as `labels`, `taxonomy`,
+    `label_level` or `label_key`, `False` as `skip_bad`, or `"default"` as a setting's value.
     """
     from ..discovery.given import Given
     from ..discovery.rounds import holding, open_round, share_round
     from ..trainer.run import Run
-    from .rank import be_rank
+    from .rank import be_rank, opened_by_first
 
     name, home, ranks = require_path(folder), Run(Path(run)), _ranks(nproc)
-    given = Given(name, _path(labels), _path(taxonomy), skip_bad, label_level, overrides)
+    given = Given(name, _path(labels), _path(taxonomy), skip_bad, label_level, overrides, label_key)
     with ExitStack() as stack:
 
         def opening() -> "Job":
@@ -164,7 +198,7 @@ def discover(
 
         if launched_ranks():
             home.refuse_foreign()  # before the ranks meet there
-            return be_rank(lambda group: share_round(group, opening, name, home), home.folder)
+            return be_rank(partial(opened_by_first, lambda group: share_round(group, opening, name, home)), home.folder)
         job = opening()
         return _carry_out(job, name if is_url(job.shards.location) else job.shards.location, nproc)
 
@@ -199,6 +233,7 @@ def predict(
     return load(run, trust_code=trust_code).write(images, out, adapt=adapt, skip_bad=skip_bad)
 
 
+@explained()
 def report(run: Location, data: Location | None = None, *, trust_code: bool = False) -> Path:
     """Write `report.html` into a finished run. `data` says where its shards are, if they have moved."""
     from ..trainer.job import reopen

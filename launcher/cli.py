@@ -30,10 +30,13 @@ Tree = Annotated[
     Path | None, Option(metavar="FILE", help="A table of parent and child, or with a column for each rank.")
 ]
 LabelLevel = Annotated[int | None, Option(metavar="N", help="The depth of the folders that name classes; 1 is top.")]
+LabelKey = Annotated[
+    str | None, Option(metavar="KEY", help="The field of a sample's JSON, or the Parquet column, that holds its label.")
+]
 SkipBad = Annotated[bool, Option("--skip-bad", help="Record unreadable images and go on.")]
 Settings = Annotated[list[str] | None, Argument(metavar="KEY=VALUE", help="Settings, as docs/settings.md lists them.")]
 Processes = Annotated[int | None, Option(metavar="N", help="Ranks on this machine, one a GPU. Default: 1.")]
-OwnData = Annotated[str | None, Option(metavar="DIR", help="Shards. Default: those it trained on.")]
+OwnData = Annotated[str | None, Option(metavar="DIR", help="Shards or tars. Default: those it trained on.")]
 Adapt = Annotated[bool, Option("--adapt", help="Adapt to each batch first, without labels.")]
 Trust = Annotated[bool, Option("--trust-code", help="Allow the import of an outside method that the run names.")]
 NoImport = Annotated[bool, Option("--trust-code", help="Accepted, though this command imports no method.")]
@@ -106,7 +109,7 @@ def demo(run: Annotated[Path, Option(metavar="DIR", help="The run's folder.")] =
 
 @app.command()
 def pack(
-    source: Annotated[str, Argument(metavar="SOURCE", help="A folder, WebDataset tars, or dataset:NAME.")],
+    source: Annotated[str, Argument(metavar="SOURCE", help="A folder, WebDataset tars, Parquet, or dataset:NAME.")],
     out: Annotated[Path, Argument(metavar="OUT", help="A new folder for the shards.")],
     labels: Labels = None,
     taxonomy: Tree = None,
@@ -114,27 +117,29 @@ def pack(
     max_side: Annotated[int | None, Option(metavar="N", help="Shrink larger images to N pixels.")] = None,
     skip_bad: SkipBad = False,
     label_level: LabelLevel = None,
+    label_key: LabelKey = None,
+    in_place: Annotated[bool, Option("--in-place", help="Write only an index, which points into the tars.")] = False,
 ) -> None:
-    """Write WebDataset shards."""
-    tables: dict[str, Any] = {"labels": labels, "taxonomy": taxonomy, "classes": classes}
-    api.pack(source, out, **tables, max_side=max_side, skip_bad=skip_bad, label_level=label_level)
+    """Write WebDataset shards. The same command again resumes."""
+    options: dict[str, Any] = {"labels": labels, "taxonomy": taxonomy, "classes": classes, "label_key": label_key}
+    api.pack(source, out, **options, max_side=max_side, skip_bad=skip_bad, label_level=label_level, in_place=in_place)
 
 
 @app.command()
 def train(
     recipe: Annotated[str, Argument(metavar="RECIPE", help="A packaged recipe or a YAML file.")],
-    data: Annotated[str, Option(metavar="DIR", help="Shards: a folder, or an HTTP or S3 URL.")],
+    data: Annotated[str, Option(metavar="DIR", help="Shards, or tars by folder, glob or range. Also by URL.")],
     overrides: Settings = None,
     run: Annotated[Path | None, Option(metavar="DIR", help="The run's folder. A dry run needs none.")] = None,
     nproc: Processes = None,
     seeds: Annotated[str | None, Option(metavar="0,1,2", help="Train these seeds in turn, each in DIR/seed-N.")] = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Check the data, and estimate time and memory.")] = False,
+    label_key: LabelKey = None,
     trust_code: Trust = False,
 ) -> None:
     """Train and evaluate. The same command again resumes."""
-    results = api.train(
-        recipe, data, run, nproc=nproc, overrides=overrides or (), seeds=seeds, dry_run=dry_run, trust_code=trust_code
-    )
+    options: dict[str, Any] = {"nproc": nproc, "seeds": seeds, "dry_run": dry_run, "label_key": label_key}
+    results = api.train(recipe, data, run, overrides=overrides or (), trust_code=trust_code, **options)
     if is_first_rank():
         (_show_estimate if dry_run else _show_seeds if seeds else _show_scores)(results)
 
@@ -154,17 +159,19 @@ def discover(
     label_level: Annotated[
         str | None, Option(metavar="N", help="The depth of the folders that name classes; 1 is top.")
     ] = None,
+    label_key: LabelKey = None,
     nproc: Processes = None,
 ) -> None:
     """Find the new categories among partly labelled photos.
 
     A run keeps the options and settings that it was given. To drop one, give --labels none, --taxonomy none,
-    --label-level none, --no-skip-bad or KEY=default.
+    --label-level none, --label-key none, --no-skip-bad or KEY=default.
     """
     from ..trainer.run import Run
 
     options: dict[str, Any] = {"labels": labels, "taxonomy": taxonomy, "skip_bad": skip_bad, "nproc": nproc}
-    results, found = api.discover(folder, run, overrides=overrides or (), label_level=label_level, **options), Run(run)
+    options |= {"label_level": label_level, "label_key": label_key}
+    results, found = api.discover(folder, run, overrides=overrides or (), **options), Run(run)
     if not is_first_rank():
         return
     classes, known = found.config().class_count, len(found.record()["split"]["known"])

@@ -89,6 +89,7 @@ def run_ranks(job: Job, data: str, count: int) -> None:
         order = {
             "config": job.config.model_dump(mode="json"),
             "data": data,
+            "index": job.shards.index_folder and str(job.shards.index_folder),
             "dry": job.dry,
             "run": str(job.run.folder),
             "parent": os.getpid(),

@@ -6,12 +6,14 @@ import sys
 import traceback
 from bdb import BdbQuit
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from ..console import is_first_rank, say
-from ..errors import Failed, Stopped, TaxoscopeError, explain
+from ..data.shards.locating import Data
+from ..errors import Failed, TaxoscopeError, explain
 from ..processes import collect_seldom, die_with, leave
 from ..trainer.config import validate
 from ..trainer.job import Job, prepare
@@ -21,10 +23,14 @@ from ..trainer.tracking.process import tracked
 from .debugging import expect_debugger
 from .environment import MEETING_SECONDS, meeting_place, signal_step
 from .messages import tell_user
+from .plan import stop_at_once
 from .signals import handling
 
 if TYPE_CHECKING:
     from ..trainer.ranks.group import Group
+
+# Opens a job once the ranks have met. Its second argument tells whether this rank has had a stop signal.
+Opening = Callable[["Group", Callable[[], bool]], Job]
 
 
 def already_finished(job: Job) -> bool:
@@ -35,12 +41,15 @@ def already_finished(job: Job) -> bool:
     return finished
 
 
-def _stop_at_once(_: int) -> NoReturn:
-    raise Stopped("Stopped before training began. The same command resumes.")
+def opened_by_first(opening: Callable[["Group"], Job], group: "Group", told_to_stop: Callable[[], bool]) -> Job:
+    """Call an `opening` in which the first rank works and the others wait, so that the first may stop at any point."""
+    with handling(stop_at_once) if group.first else nullcontext():
+        group.control.on_first(lambda: told_to_stop() and stop_at_once())
+        return opening(group)
 
 
 def be_rank(
-    job: Job | Callable[["Group"], Job],
+    job: Job | Opening,
     folder: Path,
     store_file: Path | None = None,
     tell: Callable[[TaxoscopeError], object] = tell_user,
@@ -68,9 +77,7 @@ def be_rank(
         with join(store) as group:
             watchdog.collectives, watchdog.waiting = collectives, lambda: group.control.waiting
             if callable(job):
-                with handling(_stop_at_once if group.first else heard.append):  # packing has no steps to stop between
-                    group.control.on_first(lambda: heard and _stop_at_once(heard[0]))
-                    job = job(group)
+                job = job(group, lambda: bool(heard))
             if job.dry:
                 within_memory(partial(estimate_run, job, group), job, group)
             elif not group.control.on_first(partial(already_finished, job)):
@@ -97,7 +104,8 @@ def main(folder: Path) -> NoReturn:
 
     try:
         config, ranks = validate(order["config"], importing=True), int(os.environ["WORLD_SIZE"])
-        job = prepare(config, order["data"], Path(order["run"]), ranks)._replace(dry=order["dry"])
+        data = Data(order["data"], order["index"] and Path(order["index"]))
+        job = prepare(config, data, Path(order["run"]), ranks)._replace(dry=order["dry"])
         be_rank(job, job.run.folder, folder / "store", report)
     except BdbQuit:
         leave(report(Failed("Quit in the debugger. The same command resumes from the last checkpoint.")))

@@ -4,17 +4,15 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from ..console import say
 from ..errors import Stopped, TaxoscopeError
 from ..trainer import recipes
-from ..trainer.config import Config
-from ..trainer.job import Job, prepare
-from ..trainer.run import Run
+from ..trainer.job import Job
 from ..trainer.tracking.comparison import summarise
 from .environment import launched_ranks
+from .plan import Plan
 from .rank import be_rank
 from .signals import handling, received
 
@@ -41,37 +39,32 @@ def read_seeds(given: str | Iterable[int], overrides: recipes.Overrides) -> list
     return seeds
 
 
-def prepare_seeds(config: Config, seeds: list[int], data: str, folder: Path, ranks: int) -> list[Job]:
-    """All are checked before the first trains."""
-    if Run(folder).started or folder.is_file():
-        kind = "a file" if folder.is_file() else "itself a run"
-        raise TaxoscopeError(
-            f"{folder} is {kind}, and --seeds puts a run for each seed in it. Give --run a new folder."
-        )
-    return [prepare(config.model_copy(update={"seed": seed}), data, folder / f"seed-{seed}", ranks) for seed in seeds]
-
-
 def _stop(_: int = 0) -> NoReturn:
     raise Stopped("Stopped between seeds. The same command resumes.")
 
 
-def train_seeds(jobs: list[Job], train: Callable[[Job], dict[str, Any]]) -> dict[str, Any]:
+def train_seeds(plan: Plan, train: Callable[[Job], dict[str, Any]]) -> dict[str, Any]:
     """`train` does one job on this machine. A signal that comes too late to stop its own seed stops the next."""
     earlier, results = len(received), []
 
-    def unless_stopped(job: Job, group: "Group") -> Job:
-        return _stop() if any(group.control.exchange(len(received) > earlier)) else job
+    def unless_stopped(number: int, group: "Group", told_to_stop: Callable[[], bool]) -> Job:
+        if any(group.control.exchange(len(received) > earlier)):
+            _stop()
+        return plan.opened_by(number, group, told_to_stop)
 
     # A launcher's ranks must stop together, so each waits until they next meet.
     with handling((lambda _: None) if launched_ranks() else _stop):
-        for number, job in enumerate(jobs, 1):
+        for number, (config, run) in enumerate(zip(plan.configs, plan.runs, strict=True)):
             if len(received) > earlier and not launched_ranks():
                 _stop()
-            say(f"Seed {job.config.seed}, {number} of {len(jobs)}, in {job.run.folder}.")
-            results.append(be_rank(partial(unless_stopped, job), job.run.folder) if launched_ranks() else train(job))
+            say(f"Seed {config.seed}, {number + 1} of {len(plan.runs)}, in {run.folder}.")
+            if launched_ranks():
+                results.append(be_rank(partial(unless_stopped, number), run.folder))
+            else:
+                results.append(train(plan.jobs()[number]))
     return {
-        "seeds": [job.config.seed for job in jobs],
-        "runs": [str(job.run.folder) for job in jobs],
+        "seeds": [config.seed for config in plan.configs],
+        "runs": [str(run.folder) for run in plan.runs],
         "results": results,
         **summarise(results),
     }

@@ -8,9 +8,14 @@ import numpy as np
 from ..console import warn
 from ..data.ids import Ids
 from ..data.shards import Shards
+from ..data.shards.in_place import Changed
+from ..data.shards.indexing import is_read_in_place, names_tars, stored_index
+from ..data.shards.locating import Data, make_ready, spare_index
+from ..data.shards.workers import ALONE, Team
+from ..data.sources.patterns import find_archives, shown
 from ..data.split import Split, draw_split
 from ..data.taxonomy import Taxonomy
-from ..errors import Failed, TaxoscopeError, Unreachable, some
+from ..errors import TaxoscopeError, some
 from ..methods.settings import Setup
 from ..storage import parse_json
 from ..urls import is_url
@@ -23,6 +28,7 @@ if TYPE_CHECKING:
     from ..methods.method import Guide
 
 _NO_IMAGES = np.empty(0, np.int64)
+INDEX = ".tar-index"  # in the folder that --run names, if --data names other people's tars
 VERIFIED_BYTES = 2**28  # smaller shards are checked whole at the start; all are checked image by image
 
 
@@ -113,18 +119,31 @@ def _as_begun(config: Config, run: Run) -> Config:
     return config
 
 
-def prepare(config: Config, data: str, folder: Path, ranks: int) -> Job:
+def check_start(config: Config, run: Run, ranks: int) -> None:
+    """Refuse what can be refused before the data is opened."""
     if config.train.batch_size < ranks:
         raise TaxoscopeError(
             f"train.batch_size={config.train.batch_size} is smaller than the {ranks} ranks that share it. "
             "Raise it, or use fewer ranks."
         )
-    run = Run(folder)
     run.refuse_foreign()
-    try:
-        shards = Shards(data)
-    except Unreachable as error:
-        raise Failed(str(error)) if run.started else error from None  # a failure is one that Slurm tries again
+
+
+def label_key_for(data: str, given: str | None, runs: list[Run]) -> str | None:
+    """Return the field that labels tars. Runs that have started on tars keep theirs."""
+    for run in runs:
+        if run.started and (record := run.record()).get("index") and names_tars(data):
+            if given not in (None, kept := record.get("label_key")):
+                began = f"with --label-key {kept}" if kept else "without --label-key"
+                raise TaxoscopeError(f"{run.folder} began {began}. Keep to that, or give --run a new folder.")
+            return kept
+    return given
+
+
+def prepare(config: Config, data: str | Data, folder: Path, ranks: int) -> Job:
+    """`data` names a folder that `pack` wrote, or is what `make_ready` returned."""
+    check_start(config, run := Run(folder), ranks)
+    shards = (Data(data) if isinstance(data, str) else data).open(expected=run.started)
     shards.verify(VERIFIED_BYTES)
     split = draw_split(shards, config.split, needs_labels=not config.method.needs_guide)
     job = Job(_resolve(_as_begun(config, run), split, ranks), shards, split, run)
@@ -132,14 +151,33 @@ def prepare(config: Config, data: str, folder: Path, ranks: int) -> Job:
     return job
 
 
-def reopen(folder: Path, data: str | None) -> Job:
-    """An existing run, to be scored on its own shards or on others with the same known classes."""
+def _data_to_score(run: Run, given: str | None, team: Team) -> Data:
+    """The run's own index serves its tars wherever they are now. Other tars get an index outside the run."""
+    record = run.record()
+    stored = record["data"] if is_url(record["data"]) else str(run.folder / record["data"])
+    name, label_key = given or stored, record.get("label_key")
+    if not names_tars(name):
+        if given is None and not is_url(stored) and (record.get("index") or not Path(stored).exists()):
+            raise TaxoscopeError(f"The run's shards are no longer in {stored}. Say where they are with --data.")
+        return make_ready(name, run.folder / INDEX, None, team) if is_read_in_place(name) else Data(name)
+    index = run.folder / (record.get("index") or INDEX)
+    if team.on_first(lambda: stored_index(index) is not None):
+        try:
+            return make_ready(name, index, label_key, team, fixed=True)
+        except Changed:
+            if list(map(shown, find_archives(name))) == find_archives(stored):
+                raise
+    return make_ready(name, spare_index(name, label_key, run.folder if team.size > 1 else None), label_key, team)
+
+
+def reopen(folder: Path, data: str | None, team: Team = ALONE) -> Job:
+    """An existing run, to be scored on its own shards or on others with the same known classes.
+
+    Tars that have no index are indexed by the ranks of `team`, which must all make this call.
+    """
     run = Run(folder).require()
     config, record = run.config(), run.record()
-    stored = record["data"] if is_url(record["data"]) else str(folder / record["data"])
-    if data is None and not is_url(stored) and not Path(stored).exists():
-        raise TaxoscopeError(f"The run's shards are no longer in {stored}. Say where they are with --data.")
-    shards, known = Shards(data or stored), tuple(record["split"]["known"])
+    shards, known = _data_to_score(run, data, team).open(), tuple(record["split"]["known"])
     shards.verify(VERIFIED_BYTES)
     settings = config.split
     if set(known) <= set(shards.manifest.classes):

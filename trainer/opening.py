@@ -47,10 +47,12 @@ def record_launch(model: Model, kernels: str, start: int) -> None:
         "code_version": code_version(),
         "job_id": os.environ.get("SLURM_JOB_ID"),
     }
-    edges = job.split.tree and job.split.tree.edges
+    edges, index = job.split.tree and job.split.tree.edges, job.shards.index_folder
     record["launches"].append(launch)
     record |= {
         "data": job.shards.location.removeprefix(f"{job.run.folder.resolve()}/"),  # so that the folder may move
+        "index": index and os.path.relpath(index, job.run.folder.resolve()),
+        "label_key": job.shards.label_key,
         "estimate": job.estimate,
         "data_hash": hashlib.sha256(f"{job.shards.manifest.index.sha256}{edges}".encode()).hexdigest()[:16],
         "tree": edges,

@@ -148,7 +148,7 @@ class Loader:
         for pool, stream in streams.items():
             self._check(pool, stream)
             ids = getattr(self.pools, pool)
-            orders[pool] = SampleOrder(ids, self.shards.index["shard"][ids], self.seed, pool)
+            orders[pool] = SampleOrder(ids, self.shards.neighbourhoods(ids), self.seed, pool)
         own = {pool: share(stream.size, self.rank, self.ranks) for pool, stream in streams.items()}
 
         def fetch(step: int) -> tuple[int, dict[Pool, tuple[Ids, Any]]]:

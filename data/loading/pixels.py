@@ -48,7 +48,7 @@ class Pixels:
     """`fetch` uses host cores only, so it can run ahead. Every call of `place` must be on one stream."""
 
     def __init__(self, shards: Shards, side: int, device: torch.device, workers: int) -> None:
-        self._shards, self._side, self.device, self._decoders = shards, side, device, Decoders(workers)
+        self._shards, self._side, self.device, self._decoders = shards, side, device, Decoders(workers, shards.name_of)
         count = len(shards.index)
         self._slots = np.full(count, -1, np.int32)  # where each image is to stay, if anywhere
         self._filled, self._aspects = np.zeros(count, bool), np.ones(count)

@@ -58,6 +58,10 @@ class Cache:
             os.utime(path, ns=(time.time_ns(),) * 2)
             return path.open("rb")
 
+    def drop(self, file: StoredFile) -> None:
+        with self._locked(file.sha256):
+            (self.folder / f"{file.sha256}.shard").unlink(missing_ok=True)
+
     def drop_if_damaged(self, file: StoredFile) -> None:
         """Of all who met the damage, only the first finds it here, so the file is fetched once."""
         path = self.folder / f"{file.sha256}.shard"

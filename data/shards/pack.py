@@ -1,61 +1,41 @@
 """From any source to a folder of shards, which appears whole or not at all."""
 
-import json
 import shutil
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import numpy as np
 
 from ...console import say, warn
-from ...errors import TaxoscopeError
+from ...errors import Stopped, TaxoscopeError, Unreachable
 from ...storage import locked, write_json
-from ..ids import UNLABELLED, Ids
+from ..ids import Ids
 from ..lists import packaged
 from ..randomness import hashes, key
-from ..sources.classes import LEFT_OUT, choose_classes
+from ..sources.classes import LEFT_OUT
 from ..sources.labels import read_labels
+from ..sources.patterns import shown
 from ..sources.source import Source
 from ..sources.summary import announce_classes
 from ..taxonomy import Taxonomy
 from . import manifest
-from .opening import open_source, report_unreadable
+from .archive import look_at
+from .describing import classes_and_tree, describe, leave_out_unreadable
+from .indexing import list_in_place, plain_tars, write_index
+from .opening import read_source
 from .pool import Pool
-from .writing import cut_up, write_shards
+from .writing import Work, cut_up, write_shards
 
 
-def _deal(source: Source, folder: Path) -> dict[Path, Ids]:
+def _deal(source: Source, wanted: np.ndarray, folder: Path) -> dict[Path, Ids]:
     """Mix each split's classes, and cut it into shards."""
     shards: dict[Path, Ids] = {}
     for split in ("train", "test"):
-        part = np.flatnonzero((source.held_out == (split == "test")) & (source.labels != LEFT_OUT))
+        part = np.flatnonzero((source.held_out == (split == "test")) & wanted)
         part = part[hashes(key("pack", split), np.arange(len(part))).argsort()]
         shards |= {folder / f"{split}-{number:06d}.tar": images for number, images in enumerate(cut_up(part))}
     return shards
-
-
-def _warn_of_conflicts(index: np.ndarray, path_of: Callable[[int], str], classes: list[str]) -> None:
-    labelled = np.flatnonzero(index["label"] != UNLABELLED)
-    order = labelled[index["digest"][labelled].argsort()]
-    same = np.flatnonzero((np.diff(index["digest"][order]) == 0) & (np.diff(index["label"][order]) != 0))
-    pairs = sorted(
-        " and ".join(sorted(f"{path_of(image)} ({classes[index['label'][image]]})" for image in order[at : at + 2]))
-        for at in same[:20]
-    )
-    if pairs:
-        warn(f"{len(same):,} pairs of identical images have different labels:" + "".join(f"\n  {p}" for p in pairs))
-
-
-def _own_tree(source: Source, classes: list[str]) -> Taxonomy | None:
-    if not source.edges:
-        return None
-    tree = Taxonomy(source.edges, "It").spelled_as(classes)
-    try:
-        tree.ending_at(classes)
-    except TaxoscopeError as error:
-        warn(f"the shards' tree is left out. {error}")
-        return None
-    return tree
 
 
 def write_folder(
@@ -67,39 +47,65 @@ def write_folder(
     skip_bad: bool,
     record: object = manifest.NAME,
     pool: Pool | None = None,
+    work: Work | None = None,
 ) -> manifest.Manifest:
-    """Fill an empty folder. `listed` is a file of the classes to keep, and `record` where the skipped are listed.
+    """Fill a folder. `listed` is a file of the classes to keep, and `record` where the skipped are listed.
 
-    Images that `pool` has are not written again.
+    Images that `pool` has are not written again, and neither are shards that `work` has a receipt for.
     """
-    classes = choose_classes(source, listed)
-    tree = tree.spelled_as(classes) if tree else _own_tree(source, classes)
-    if tree:
-        tree.ending_at(classes)  # refuses a class that is not a leaf
-    dealt = _deal(source, folder)
+    classes, tree = classes_and_tree(source, listed, tree)
+    wanted, is_bad = source.labels != LEFT_OUT, np.isin(np.arange(len(source)), list(source.problems))
+    dealt, bad = _deal(source, wanted & ~is_bad, folder), np.flatnonzero(wanted & is_bad)
+    if not dealt or (len(bad) and not skip_bad):  # this refuses them now, and not after hours of packing
+        leave_out_unreadable(source, np.flatnonzero(wanted), {}, skip_bad, record)
+    for left_over in set(folder.glob("*.tar")) - dealt.keys() if work else ():
+        left_over.unlink()
     images = np.concatenate(list(dealt.values()))
-    written = pool.write(folder, images, classes, max_side) if pool else write_shards(source, dealt, classes, max_side)
-    bad = {source.item(image).path: reason for image, reason in written.unreadable.items()}
-    report_unreadable(bad, len(images), skip_bad, record)
-    images = images[~np.isin(images, list(written.unreadable))]
-    np.save(folder / "index.npy", written.rows, allow_pickle=False)
-    with (folder / "paths.jsonl").open("w") as file:
-        file.writelines(json.dumps(source.item(image).path) + "\n" for image in images)
-    _warn_of_conflicts(written.rows, lambda image: source.item(images[image]).path, classes)
-    test = int(source.held_out[images].sum())
-    packed = manifest.Manifest(
-        format=manifest.POOLED if pool else manifest.FORMAT,
-        classes=classes,
-        counts={"train": len(images) - test, "test": test},
-        longest_side=max(written.sides),
-        index=manifest.StoredFile.of(folder / "index.npy"),
-        paths=manifest.StoredFile.of(folder / "paths.jsonl"),
-        shards=written.files,
-        taxonomy=tree.edges if tree else None,
-        skipped=dict(sorted(bad.items())),
-    )
+    if pool:
+        written = pool.write(folder, images, classes, max_side)
+    else:
+        written = write_shards(source, dealt, classes, max_side, work)
+    images, skipped = leave_out_unreadable(source, np.append(images, bad), written.unreadable, skip_bad, record)
+    common = describe(folder, source, images, written.rows, classes, tree, max(written.sides), skipped)
+    packed = manifest.Manifest(format=manifest.POOLED if pool else manifest.FORMAT, shards=written.files, **common)
     write_json(folder / manifest.NAME, packed.model_dump())
     return packed
+
+
+@contextmanager
+def _work_folder(out: Path) -> Iterator[Path]:
+    """Yield a hidden folder beside `out`. It outlasts an interruption or a failure, if it holds finished work."""
+    work = out.resolve().with_name(f".{out.resolve().name}.packing")
+    work.mkdir(parents=True, exist_ok=True)
+    with locked(work / "lock", busy=f"Another pack is writing {out}. Wait for it, or choose a new folder."):
+        keep = False
+        try:
+            (work / "shards").mkdir(exist_ok=True)
+            for partial in work.glob("shards/.*.partial"):
+                partial.unlink()
+            yield work
+        except BaseException as error:
+            refused = isinstance(error, TaxoscopeError) and error.status == 2 and not isinstance(error, Unreachable)
+            keep = not refused and any(work.rglob("*.json"))
+            if isinstance(error, Stopped):
+                raise Stopped(f"Stopped before {out} was complete. The same command resumes.") from None
+            raise
+        finally:
+            if not keep:
+                shutil.rmtree(work, ignore_errors=True)
+    if not keep:
+        shutil.rmtree(work, ignore_errors=True)  # on NFS the open lock kept the folder
+
+
+def _check_options(out: Path, max_side: int | None, label_level: int | None, in_place: bool) -> None:
+    if max_side is not None and max_side < 1:
+        raise TaxoscopeError(f"--max-side is {max_side}. Give a number of pixels, such as 512.")
+    if in_place and max_side is not None:
+        raise TaxoscopeError("--in-place writes no images, so --max-side cannot shrink them. Leave one out.")
+    if in_place and label_level is not None:
+        raise TaxoscopeError("--label-level is for a folder of images, and --in-place for tars. Leave one out.")
+    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+        raise TaxoscopeError(f"{out} already exists, and pack overwrites nothing. Choose a new folder.")
 
 
 def pack(
@@ -111,31 +117,37 @@ def pack(
     max_side: int | None = None,
     skip_bad: bool = False,
     label_level: int | None = None,
+    label_key: str | None = None,
+    in_place: bool = False,
 ) -> None:
-    if max_side is not None and max_side < 1:
-        raise TaxoscopeError(f"--max-side is {max_side}. Give a number of pixels, such as 512.")
-    if out.exists() and (not out.is_dir() or any(out.iterdir())):
-        raise TaxoscopeError(f"{out} already exists, and pack overwrites nothing. Choose a new folder.")
+    _check_options(out, max_side, label_level, in_place)
     tree = Taxonomy.named(str(taxonomy)) if taxonomy else None
-    listed = packaged(str(classes), "{}.txt") if classes else None
-    target = out.resolve()
-    work = target.with_name(f".{target.name}.packing")
-    work.mkdir(parents=True, exist_ok=True)
-    with locked(work / "lock", busy=f"Another pack is writing {out}. Wait for it, or choose a new folder."):
-        try:
-            shutil.rmtree(work / "shards", ignore_errors=True)  # what a killed pack left
-            (work / "shards").mkdir()
-            with open_source(name, work, "pack", label_level) as source:
-                if labels:
-                    read_labels(source, labels, Path(name))
-                announce_classes(source)
-                packed = write_folder(work / "shards", source, listed, tree, max_side, skip_bad)
-            (work / "shards").rename(target)
-        finally:
-            shutil.rmtree(work, ignore_errors=True)
+    class_list = packaged(str(classes), "{}.txt") if classes else None
+    with _work_folder(out) as work, closing(Source(work)) as source:
+        folder = work / "shards"
+        if in_place:
+            listed = list_in_place(look_at(plain_tars(name)), source, label_key)
+        else:
+            listed = read_source(name, source, "pack", label_level, label_key)
+        if labels:
+            read_labels(source, labels, Path(shown(name)))
+        announce_classes(source)
+        if in_place:
+            shutil.rmtree(folder)  # with the shards of a pack that was stopped before --in-place was given
+            folder.mkdir()
+            packed = write_index(folder, out, source, listed, label_key, class_list, tree, skip_bad)
+        else:
+            streamed = Work(work, [part for part in listed if part.streamed])
+            packed = write_folder(folder, source, class_list, tree, max_side, skip_bad, work=streamed)
+        folder.rename(out.resolve())
     say(
-        f"Packed {packed.counts['train']:,} training and {packed.counts['test']:,} test images "
-        f"of {len(packed.classes):,} classes into {out}.{source.note()}"
+        f"{'Indexed' if in_place else 'Packed'} {packed.counts['train']:,} training and {packed.counts['test']:,} test "
+        f"images of {len(packed.classes):,} classes into {out}.{source.note()}"
     )
+    if in_place and shown(name) != name:
+        warn("the index holds the URLs without their credentials. Put those in ~/.netrc, or give `train` the URLs.")
     if not packed.classes:
-        warn("no image is labelled. Labels come from class folders, from --labels, or in a tar from .cls members.")
+        warn(
+            "no image is labelled. Labels come from class folders, from --labels, or in a tar from .cls members or "
+            "the field that --label-key names."
+        )

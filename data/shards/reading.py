@@ -6,6 +6,7 @@ import json
 import os
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import BinaryIO, Protocol, TypeVar
 
@@ -16,10 +17,14 @@ from pydantic import ValidationError
 from ...errors import TaxoscopeError
 from ...storage import SHARED, find_shared, parse_json
 from ...urls import is_url
+from ..sources.images import Unreadable, standardise, undecodable
+from ..sources.patterns import absolute, find_archives
 from . import manifest
-from .manifest import Manifest, StoredFile
+from .in_place import Tars, addresses_of
+from .manifest import InPlaceManifest, Manifest, StoredFile
 
 T = TypeVar("T")
+_CHECKED = 256  # images at a time
 _REMEDY = "Copy the shards again, or pack them again."
 
 
@@ -47,7 +52,7 @@ class Folder:
     def __init__(self, path: Path) -> None:
         if not (path / manifest.NAME).is_file():
             problem = f"has no {manifest.NAME}" if path.exists() else "does not exist"
-            raise TaxoscopeError(f"{path} {problem}. Give the folder that `taxoscope pack SOURCE OUT` wrote.")
+            raise TaxoscopeError(f"{path} {problem}. Give the folder that `taxoscope pack SOURCE OUT` wrote, or tars.")
         self._path = path.resolve()
         self.location = str(self._path)
 
@@ -85,10 +90,22 @@ class PooledFolder(Folder):
         return path
 
 
-class Shards:
-    """A folder of shards, on disk or behind a URL. Every image read is checked against its digest."""
+def read_manifest(content: bytes, folder: str) -> Manifest:
+    fields = parse_json(content, name := f"{folder}/{manifest.NAME}", manifest.IN_PLACE)
+    try:
+        return (InPlaceManifest if int(fields["format"]) == manifest.IN_PLACE else Manifest)(**fields)
+    except ValidationError as error:
+        place = ".".join(map(str, error.errors()[0]["loc"]))
+        raise TaxoscopeError(f"{name} is damaged at {place!r}. {_REMEDY}") from None
 
-    def __init__(self, location: str) -> None:
+
+class Shards:
+    """A folder of shards, on disk or behind a URL. Every image read is checked against its digest.
+
+    If the folder holds only an index of other people's tars, `tars` may name where those are now.
+    """
+
+    def __init__(self, location: str, tars: str | None = None) -> None:
         self._store: Store
         if is_url(location):
             from .remote import Remote
@@ -98,11 +115,13 @@ class Shards:
             self._store = Folder(Path(location))
         self.location = self._store.location
         name = f"{self.location}/{manifest.NAME}"
-        try:
-            self.manifest = Manifest(**parse_json(self._store.read(manifest.NAME), name, manifest.POOLED))
-        except ValidationError as error:
-            place = ".".join(map(str, error.errors()[0]["loc"]))
-            raise TaxoscopeError(f"{name} is damaged at {place!r}. {_REMEDY}") from None
+        self.manifest = read_manifest(self._store.read(manifest.NAME), self.location)
+        self.tars: Tars | None = None
+        self.label_key: str | None = None
+        self.index_folder = None if tars is None else Path(self.location)  # if `location` is that of the tars
+        if isinstance(self.manifest, InPlaceManifest):
+            addresses = addresses_of(self.manifest, self.location) if tars is None else find_archives(tars)
+            self.tars, self.label_key = Tars(self.manifest, addresses), self.manifest.label_key
         if self.manifest.format == manifest.POOLED and isinstance(self._store, Folder):
             self._store = PooledFolder(Path(location))
         stored = self._store.read(self.manifest.index.name)
@@ -112,10 +131,24 @@ class Shards:
         if (
             len(self.index) != self.manifest.counts.get("train", 0) + self.manifest.counts.get("test", 0)
             or self.index["label"].max() >= len(self.manifest.classes)
-            or self.index["shard"].max() >= len(self.manifest.shards)
+            or self.index["shard"].max() >= len(self.tars.locations if self.tars else self.manifest.shards)
         ):
             raise TaxoscopeError(f"{name} does not agree with its index. {_REMEDY}")
         self._store.check(self.manifest.shards)
+        self.location = self.location if tars is None else absolute(tars)
+
+    def neighbourhoods(self, ids: NDArray[np.int64]) -> NDArray[np.uint32]:
+        """Return the shard that each image is shuffled with.
+
+        Other people's tars are often sorted by class, so that only a shuffle over all of them gives mixed batches.
+        """
+        return np.zeros(len(ids), np.uint32) if self.tars else np.asarray(self.index["shard"][ids])
+
+    def name_of(self, image: int) -> str:
+        """Return an image's path and its tar, for a message."""
+        shard = self.index["shard"][image]
+        tar = self.tars.locations[shard] if self.tars else self.place_of(self.manifest.shards[shard])
+        return f"{next(islice(self.paths(), image, None))} in {tar}"
 
     def place_of(self, file: StoredFile) -> str:
         return str(self._store.path_of(file)) if isinstance(self._store, Folder) else f"{self.location}/{file.name}"
@@ -138,6 +171,9 @@ class Shards:
 
     def verify(self, most_bytes: float = float("inf")) -> None:
         """Check every byte of local shards, if they are few enough. Remote ones are checked as they arrive."""
+        if self.tars and not self.tars.remote and self.tars.size <= most_bytes:
+            for start in range(0, len(self.index), _CHECKED):
+                self.tars.read(self.index, np.arange(start, min(start + _CHECKED, len(self.index))))
         if isinstance(self._store, Folder) and sum(shard.size for shard in self.manifest.shards) <= most_bytes:
             for shard in self.manifest.shards:
                 self._open_sound(shard).close()
@@ -159,8 +195,19 @@ class Shards:
                     )
         return images
 
+    def _as_packed(self, tars: Tars, ids: NDArray[np.int64]) -> list[bytes]:
+        images = tars.read(self.index, ids)
+        for place in np.flatnonzero(~self.index["plain"][ids]):
+            try:
+                images[place] = standardise(images[place].__bytes__, None)[0]
+            except Unreadable as error:
+                raise TaxoscopeError(undecodable(self.name_of(int(ids[place])), str(error))) from None
+        return images
+
     def read(self, ids: NDArray[np.int64]) -> list[bytes]:
-        """The encoded images, opening each shard once. Several threads may read at a time."""
+        """Return the encoded images as `pack` stores them. Several threads may read at a time."""
+        if self.tars:
+            return self._as_packed(self.tars, ids)
         shards = self.index["shard"][ids]
         images = [b""] * len(ids)
         for number in np.unique(shards):

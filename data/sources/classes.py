@@ -8,6 +8,7 @@ import numpy as np
 from ...console import say, warn
 from ...errors import TaxoscopeError, some
 from ..ids import UNLABELLED
+from ..lists import LISTS
 from .source import Source
 from .tables import has_columns, read_lines, read_table, respell, tidy
 
@@ -28,19 +29,32 @@ def _read_list(path: Path) -> list[tuple[str, str]]:
 
 
 def _name_numbers(labels: Collection[str], rows: list[tuple[str, str]], path: Path) -> dict[str, str]:
-    """By id, or else by position. One line too many or too few would shift every name, so positions must fit."""
+    """Name numbered labels by id, by position in the list, or as ImageNet-1k numbers its WordNet ids.
+
+    One line too many or too few would shift every name, so positions must fit.
+    """
     numbers, names = {label: int(label) for label in labels}, [name for _, name in rows]
     if all(number.isdecimal() for number, _ in rows):
         by_number = {int(number): name for number, name in rows}
     else:
         first, last = min(numbers.values()), max(numbers.values())
-        if first > 1 or len(names) != last - first + 1 or len(set(names)) < len(names):
+        imagenet = (LISTS / "imagenet1k.txt").read_text().split()
+        if first <= 1 and len(set(names)) == len(names) == last - first + 1:
+            by_number = dict(enumerate(names, first))
+        elif (wanted := set(names)) <= set(imagenet) and last < len(imagenet):
+            say("Taking the labels as the numbers of ImageNet-1k's classes, in the order of their WordNet ids.")
+            by_number = {number: name for number, name in enumerate(imagenet) if name in wanted}
+            if missing := [f"{by_number[n]} ({n})" for n in sorted(by_number.keys() - set(numbers.values()))]:
+                raise TaxoscopeError(
+                    f"{path} names classes of ImageNet-1k that have no images: {some(missing)}. Give all of its tars "
+                    "or, if the labels are numbered in another way, a table with the columns id and class."
+                )
+        else:
             raise TaxoscopeError(
                 f"The labels are numbers from {first} to {last}, and {path} has {len(names)} lines, with "
                 f"{len(set(names))} different names: {some(names)}. Write one name for each number, in order, "
                 "or a table with the columns id and class."
             )
-        by_number = dict(enumerate(names, first))
     named = {label: by_number[number] for label, number in sorted(numbers.items()) if number in by_number}
     say(f"Naming the labels: {some([f'{label} is {name}' for label, name in named.items()])}.")
     return named

@@ -3,7 +3,8 @@
 import io
 import struct
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import NamedTuple
 
@@ -28,6 +29,14 @@ _TURNS: dict[object, Image.Transpose] = {  # by EXIF's orientation
 
 class Unreadable(Exception):
     """Says why these bytes are not an image."""
+
+
+def undecodable(name: str, reason: str) -> str:
+    """Return the message for an image that was sound when it was packed or indexed, and fails only now."""
+    return (
+        f"Cannot decode {name}: {reason}. It could be decoded when it was packed or indexed, so install the same "
+        "release of Pillow here, or run `taxoscope pack --skip-bad` here."
+    )
 
 
 def stored_side(image_size: int) -> int:
@@ -85,39 +94,62 @@ def _rgb(image: Image.Image) -> Image.Image:
     return image.convert("RGB")
 
 
+@contextmanager
+def _naming_the_damage() -> Iterator[None]:
+    try:
+        yield
+    except Unreadable:
+        raise
+    except Image.UnidentifiedImageError:
+        raise Unreadable("not an image in a known format") from None
+    except Image.DecompressionBombError:
+        raise Unreadable(f"it has more than the limit of {MAX_PIXELS // 10**6} megapixels") from None
+    except Exception as error:  # Pillow's decoders raise many types on damaged files
+        raise Unreadable(getattr(error, "strerror", None) or str(error) or type(error).__name__) from None
+
+
+def _open(raw: bytes) -> Image.Image:
+    _prepare_pillow()
+    if not raw:
+        raise Unreadable("the file is empty")
+    if raw[4:8] == b"ftyp":
+        _add_heif()
+    return Image.open(io.BytesIO(raw), formats=[name for name in _FORMATS if name in Image.OPEN])
+
+
+def _converted(image: Image.Image, drafted_side: int) -> Image.Image | None:
+    """Decode an image, and return it upright and in RGB, or None if it is a plain JPEG or PNG that is so already."""
+    plain = image.format in ("JPEG", "PNG") and image.mode in ("RGB", "L") and not image.has_transparency_data
+    scale = drafted_side / max(image.size)
+    image.draft(None, (max(1, round(image.width * scale)), max(1, round(image.height * scale))))
+    image.load()
+    orientation = _orientation(image)
+    return None if plain and orientation == 1 else _rgb(_turned(image, orientation))
+
+
+def examine(raw: bytes) -> tuple[int, bool]:
+    """Return an image's longer side, and whether `standardise` would leave it untouched. Raise what that would.
+
+    A JPEG is decoded at an eighth of its size, which still reads every byte of it.
+    """
+    with _naming_the_damage():
+        side = max((image := _open(raw)).size)
+        return side, _converted(image, 1) is None
+
+
 def standardise(read: Callable[[], bytes], max_side: int | None) -> tuple[bytes, str, int]:
     """Return the bytes to store, their suffix, and the image's longer side.
 
     A plain JPEG or PNG that is upright and small enough is stored untouched. Anything else is
     turned upright, laid on white, reduced to its first frame and encoded again.
     """
-    _prepare_pillow()
-    try:
-        raw = read()
-        if raw[4:8] == b"ftyp":
-            _add_heif()
-        image: Image.Image = Image.open(io.BytesIO(raw), formats=[name for name in _FORMATS if name in Image.OPEN])
-        kind = image.format
-        limit = max_side or max(image.size)
-        plain = (
-            kind in ("JPEG", "PNG")
-            and image.mode in ("RGB", "L")
-            and not image.has_transparency_data
-            and max(image.size) <= limit
-        )
-        scale = limit / max(image.size)
-        image.draft(None, (max(1, round(image.width * scale)), max(1, round(image.height * scale))))
-        image.load()
-        orientation = _orientation(image)
-        if plain and orientation == 1:
-            return raw, "jpg" if kind == "JPEG" else "png", max(image.size)
-        image = _rgb(_turned(image, orientation))
-    except Image.UnidentifiedImageError:
-        raise Unreadable("not an image in a known format" if raw else "the file is empty") from None
-    except Image.DecompressionBombError:
-        raise Unreadable(f"it has more than the limit of {MAX_PIXELS // 10**6} megapixels") from None
-    except Exception as error:  # Pillow's decoders raise many types on damaged files
-        raise Unreadable(getattr(error, "strerror", None) or str(error) or type(error).__name__) from None
+    with _naming_the_damage():
+        image = _open(raw := read())
+        kind, side = image.format, max(image.size)
+        converted = _converted(image, limit := max_side or side)
+        if converted is None and side <= limit:
+            return raw, "jpg" if kind == "JPEG" else "png", side
+        image = _rgb(image) if converted is None else converted
     image.thumbnail((limit, limit), Image.Resampling.LANCZOS)
     image.info.clear()
     lossy = kind in _LOSSY and image.width * image.height > _ALWAYS_LOSSLESS_PIXELS

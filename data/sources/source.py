@@ -3,6 +3,7 @@
 import json
 import os
 from array import array
+from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -39,6 +40,7 @@ class Source:
     """Images in the order found. The items lie in a scratch file, so that memory holds 13 bytes of each."""
 
     def __init__(self, scratch: Path) -> None:
+        self.scratch = scratch
         self._listing, self._spool = (scratch / "listing").open("w+b"), (scratch / "spool").open("wb")
         self._ends, self._labels, self._held_out = array("q", [0]), array("i"), array("b")
         self.names: dict[str, int] = {}  # the number of each label
@@ -48,6 +50,8 @@ class Source:
         self.passed_over: set[str] = set()  # bins, snapshots and the like
         self.unlabelled_as: set[str] = set()  # the names that were taken to mean no label
         self.layout_doubt = ""  # says why the classes may lie at another level of folders
+        self.problems: dict[int, str] = {}  # by image, what is already known to be wrong with it
+        self.containers: dict[int, str] = {}  # tars and Parquet files, in order, by the number of their first image
 
     def __len__(self) -> int:
         return len(self._labels)
@@ -94,6 +98,10 @@ class Source:
         start, end = self._ends[number : number + 2]
         path, *place = json.loads(os.pread(self._listing.fileno(), end - start, start))
         return Item(_legible(path), *place)
+
+    def container_of(self, image: int) -> str | None:
+        firsts = list(self.containers)
+        return self.containers[firsts[bisect_right(firsts, image) - 1]] if firsts else None
 
     def paths(self) -> Iterator[str]:
         return (self.item(number).path for number in range(len(self)))

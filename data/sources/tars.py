@@ -1,134 +1,129 @@
-"""Other people's WebDataset tars. Members are read as bytes and never decoded by name, so never unpickled."""
+"""The samples in other people's WebDataset tars. Members are never decoded by name, so never unpickled."""
 
-import glob
-import gzip
 import json
 import re
-import tarfile
-import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby
-from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
-from braceexpand import braceexpand
-from webdataset.tariterators import base_plus_ext
-
-from ...console import progress, warn
-from ...errors import TaxoscopeError, some
 from .images import SUFFIXES
-from .source import Source
-from .tables import tidy
-from .vocabulary import SPLIT_NAMES
+from .samples import Measure, Remarks, Sample, label_of
+from .tar_members import MOST_PADDING, TarMembers
 
-_TAR = re.compile(r"[^.].*\.(tar|tar\.gz|tgz)", re.IGNORECASE)
-_DAMAGE = (tarfile.TarError, ValueError, EOFError, zlib.error, gzip.BadGzipFile)
-_MOST_PADDING = tarfile.RECORDSIZE + 2 * tarfile.BLOCKSIZE
+_ANNOTATION = re.compile(r"[._-](mask|seg|segmentation|depth|alpha|label|gt|normal|thumb|thumbnail)s?\d*$", re.I)
+_MOST_FIELDS = 100
+_NOT_STORED = "it is a link, a sparse file or larger than 1 GB. Make the tar with --dereference --hard-dereference"
+
+_Members = dict[str, tuple[int, bytes | None]]  # offsets and bytes, by suffix
 
 
-def find_tars(pattern: str) -> list[Path]:
-    """The tars in a folder, or those that match a name, a glob or a range such as `x-{00..09}.tar`."""
-    if Path(pattern).exists():
-        paths = sorted(Path(pattern).rglob("*")) if Path(pattern).is_dir() else [Path(pattern)]
-    else:
+class _Entry(NamedTuple):
+    """The members that have one name up to its last dot."""
+
+    key: str
+    image: Sample | None
+    label: str | None
+    problem: str  # with the label
+    described: bool  # whether it has members that are not images
+
+
+def _by_key(members: TarMembers) -> Iterator[tuple[str, _Members]]:
+    """Group neighbours by the last dot. WebDataset's first dot would merge `img.v0.jpg` and `img.v1.jpg`."""
+    current, found, again = "", _Members(), _Members()
+    for name, offset, content in members:
+        key, _, suffix = name.rpartition(".")
+        if not key or "/" in suffix or name[name.rfind("/") + 1] == ".":
+            continue
+        suffix = suffix.lower()
+        if key == current and suffix in found and found[suffix][1] == content:
+            again[suffix] = found[suffix]  # repeated unchanged, and so part of the next sample if one follows
+            continue
+        if key != current or suffix in found:
+            if found:
+                yield current, found
+            current, found, again = key, again if key == current else {}, {}
+        found[suffix] = offset, content
+    if found:
+        yield current, found
+
+
+def _label(members: _Members, label_key: str | None, remarks: Remarks) -> str | None:
+    """Without a key, a name in the JSON's `label` is preferred to `.cls`, and `.cls` to a number there."""
+
+    def member(suffix: str) -> bytes:
+        if (content := members[suffix][1]) is None:
+            raise ValueError(_NOT_STORED)
+        return content
+
+    notes = json.loads(member("json")) if "json" in members else {}
+    notes = notes if isinstance(notes, dict) else {}
+    if len(remarks.fields) < _MOST_FIELDS:
+        remarks.fields.update(notes)
+    if label_key is None:
+        named = notes.get("label")
+        return label_of(named if isinstance(named, str) or "cls" not in members else member("cls"))
+    if label_key not in notes and label_key not in members:
+        return None
+    remarks.fields.add(label_key)
+    return label_of(notes[label_key] if label_key in notes else member(label_key))
+
+
+def _entries(
+    members: TarMembers, label_key: str | None, measure: Callable[[bytes], Measure], remarks: Remarks
+) -> Iterator[_Entry]:
+    for key, found in _by_key(members):
         try:
-            names = braceexpand(pattern)
-        except ValueError:
-            raise TaxoscopeError(f"{pattern} has a brace without its partner. Write x-{{00..09}}.tar.") from None
-        paths = [Path(path) for name in names for path in sorted(glob.glob(name)) or [name]]
-    return [path for path in paths if _TAR.fullmatch(path.name)]
+            label, problem = _label(found, label_key, remarks), ""
+        except (ValueError, RecursionError) as error:
+            label, problem = None, f"its label cannot be read: {error}"
+        image, suffixes = None, [suffix for suffix in found if suffix in SUFFIXES]
+        if len(suffixes) > 1:
+            suffixes.sort(key=lambda suffix: suffix == "png")  # beside a photo, a PNG is its mask
+            remarks.companions += [f"{key}.{suffix}" for suffix in suffixes[1:]]
+        if suffixes:
+            offset, content = found[suffixes[0]]
+            measured = Measure(problem=_NOT_STORED) if content is None else measure(content)
+            image = Sample(f"{key}.{suffixes[0]}", label, offset, measured)
+        elif not label:
+            remarks.ignored[f".{next(iter(found))}"] += 1
+        yield _Entry(key, image, label, problem, len(found) > len(suffixes))
 
 
-def _key_and_suffix(name: str) -> tuple[str | None, str]:
-    """Split at the last dot. WebDataset's first dot would merge `img.v0.jpg` and `img.v1.jpg`."""
-    key, _, suffix = name.rpartition(".")
-    return (key if key and not Path(name).name.startswith(".") else None), suffix
+def _stem(entry: _Entry) -> str:
+    """Return WebDataset's key, which ends at the first dot of the file's name."""
+    end = entry.key.find(".", entry.key.rfind("/") + 1)
+    return entry.key if end < 0 else entry.key[:end]
 
 
-def _label(sample: dict[str, Any]) -> str | None:
-    notes = json.loads(sample.get("json", "{}"))
-    named = notes.get("label") if isinstance(notes, dict) else None
-    label = named if isinstance(named, str) or "cls" not in sample else sample["cls"].decode()
-    return None if label is None or tidy(str(label)) in ("", "-1") else tidy(str(label))
+def _one_image_each(stem: str, group: list[_Entry], remarks: Remarks) -> list[_Entry]:
+    """Sort out members such as `0.jpg` and `0.mask.png`, or `0.input.png` and `0.cls`."""
+    own = [n for n, entry in enumerate(group) if entry.key == stem]
+    bare = [n for n, entry in enumerate(group) if entry.image and entry.key != stem and not entry.described]
+    further = [n for n in bare if _ANNOTATION.search(group[n].key)]
+    if any(group[n].image for n in own):
+        further = bare
+    elif len(further) == sum(entry.image is not None for entry in group):
+        further = []
+    remarks.companions += [image.path for n in further if (image := group[n].image)]
+    dropped = set(further)
+    if len(kept := [n for n in bare if n not in dropped]) == 1 and own:
+        group[kept[0]] = group[own[0]]._replace(image=group[kept[0]].image)
+        dropped.add(own[0])
+    return [entry for n, entry in enumerate(group) if n not in dropped]
 
 
-def _split(tar: Path) -> str:
-    words = [*re.findall("[a-z]+", tar.name.casefold()), tar.parent.name.casefold()]
-    return next((SPLIT_NAMES[word] for word in words if word in SPLIT_NAMES), "train")
-
-
-def _members(tar: Path) -> Iterator[tuple[str, bytes]]:
-    """`tarfile` takes a damaged or missing header for the end, so what follows the end is checked."""
-    with tarfile.open(tar) as archive:
-        while member := archive.next():
-            archive.members.clear()  # type: ignore[attr-defined]  # or every header would stay in memory
-            if member.isfile() and (file := archive.extractfile(member)):
-                yield member.name, file.read()
-        stream: Any = archive.fileobj
-        stream.seek(archive.offset)
-        padding = stream.read(_MOST_PADDING + 1)
-    if len(padding) < 2 * tarfile.BLOCKSIZE or any(padding):
-        raise tarfile.ReadError(f"it is cut short or damaged at byte {archive.offset:,}")
-    if len(padding) > _MOST_PADDING:
-        warn(f"{tar} ends in more zeros than a tar needs, as an unfinished download does. Check the number of images.")
-
-
-def _samples(tar: Path) -> Iterator[dict[str, Any]]:
-    """Neighbouring members with one key, by suffix. WebDataset's own grouping fails where a name is repeated."""
-    named = ((*_key_and_suffix(name), content) for name, content in _members(tar))
-    for key, members in groupby((member for member in named if member[0]), lambda member: member[0]):
-        sample: dict[str, Any] = {"__key__": key}
-        again = {}  # repeated unchanged, and so part of the next sample if one follows
-        for _, suffix, content in members:
-            if sample.get(suffix := suffix.lower()) == content:
-                again[suffix] = content
-                continue
-            if suffix in sample:
-                yield sample
-                sample, again = {"__key__": key, **again}, {}
-            sample[suffix] = content
-        yield sample
-
-
-def _read_tar(tar: Path, split: str, source: Source) -> list[str]:
-    """Returns the keys of the labels that belong to no image."""
-    lost: list[str] = []
-    seen: set[int] = set()
-    for stem, group in groupby(_samples(tar), lambda sample: base_plus_ext(f"{sample['__key__']}.")[0]):
-        bare, spare = [], {}
-        for sample in group:
-            name, label = sample["__key__"], _label(sample)
-            if suffix := next((suffix for suffix in sample if suffix in SUFFIXES), None):
-                if (whole := hash((name, label, sample[suffix]))) in seen:
-                    continue
+def tar_samples(
+    members: TarMembers, label_key: str | None, measure: Callable[[bytes], Measure], remarks: Remarks
+) -> Iterable[Sample]:
+    """Yield one image for each sample, and fill in `remarks`. A sample that is repeated unchanged counts once."""
+    seen = set[tuple[str, str | None, int]]()
+    for stem, entries in groupby(_entries(members, label_key, measure, remarks), _stem):
+        group = list(entries)
+        for key, image, label, problem, _ in _one_image_each(stem, group, remarks) if len(group) > 1 else group:
+            if image is None:
+                remarks.lost += [key] if label or problem else []
+            elif (whole := (image.path, label, image.measure.digest)) not in seen:
                 seen.add(whole)
-                if label is None:
-                    bare.append(len(source))
-                source.spool(sample[suffix], f"{name}.{suffix}", label, split)
-            elif label:
-                spare[name] = label
-            else:
-                source.ignore(f"{name}.{next(suffix for suffix in sample if not suffix.startswith('__'))}")
-        if len(bare) == 1 and stem in spare:  # as in 0.input.png and 0.cls
-            source.labels[bare[0]] = source.number(spare.pop(stem))
-        lost += spare
-    return lost
-
-
-def read_tars(tars: list[Path], source: Source) -> None:
-    """A tar with `test` or `val` in its name or its folder's is test data, if others are not."""
-    two_splits = len({_split(tar) for tar in tars}) == 2
-    lost: list[str] = []
-    with progress("Reading tars", len(tars)) as show:
-        for done, tar in enumerate(tars, 1):
-            try:
-                lost += _read_tar(tar, _split(tar) if two_splits else "train", source)
-            except (*_DAMAGE, FileNotFoundError, PermissionError) as error:
-                reason = str(error).partition(" @ ")[0].partition(":\n")[0]
-                raise TaxoscopeError(f"Cannot read {tar}: {reason}. Fetch it again.") from None
-            show(done, "")
-    if lost:
-        warn(
-            f"{len(lost):,} labels in the tars match no image: {some(lost)}. An image and its label must have one "
-            "name and lie side by side, as `tar --sort=name` puts them."
-        )
+                measured = image.measure._replace(problem=problem) if problem else image.measure
+                yield Sample(image.path, label, image.offset, measured)
+    remarks.seekable, remarks.zeroed = not members.compressed, members.padding > MOST_PADDING

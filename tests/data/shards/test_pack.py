@@ -135,7 +135,7 @@ def test_unreadable_images_are_all_listed_or_recorded(tmp_path):
     ("source", "message"),
     [
         ("x-{0..9.tar", "brace"),
-        ("https://ann:pw@host/x.tar", "Download https://host/x.tar"),
+        ("https://ann:pw@host/shards", "Download https://host/shards first"),
         ("dataset:x", "Use digits"),
     ],
 )
