@@ -22,12 +22,13 @@ GRACE_SECONDS = 5  # after one rank fails, for the others to finish failing
 PAUSE = 0.05  # seconds between looks at the ranks
 
 
-def _start(folder: Path, rank: int, count: int, reports: int) -> subprocess.Popen[bytes]:
+def _start(folder: Path, rank: int, count: int, reports: int, data: str) -> subprocess.Popen[bytes]:
     place = {"RANK": rank, "LOCAL_RANK": rank, "WORLD_SIZE": count, "LOCAL_WORLD_SIZE": count}
     environment = {
         "GLOO_SOCKET_IFNAME": "lo",
         **os.environ,
         **{key: str(value) for key, value in place.items()},
+        "TAXOSCOPE_RANK_DATA": data,  # a URL may hold a password, so it is written to no file
     }
     command = [sys.executable, "-P", "-m", "taxoscope.launcher.rank", str(folder)]
     keyboard = None if count == 1 else subprocess.DEVNULL  # for a debugger
@@ -88,7 +89,6 @@ def run_ranks(job: Job, data: str, count: int) -> None:
     ):
         order = {
             "config": job.config.model_dump(mode="json"),
-            "data": data,
             "index": job.shards.index_folder and str(job.shards.index_folder),
             "dry": job.dry,
             "run": str(job.run.folder),
@@ -100,7 +100,7 @@ def run_ranks(job: Job, data: str, count: int) -> None:
         with handling(forward):
             try:
                 with stop_signals_held():
-                    ranks += (_start(Path(scratch), rank, count, reports.fileno()) for rank in range(count))
+                    ranks += (_start(Path(scratch), rank, count, reports.fileno(), data) for rank in range(count))
                 statuses = _wait(ranks, heard, seconds)
             finally:
                 for rank in ranks:

@@ -53,11 +53,11 @@ class Plan:
     def jobs(self, team: Team = ALONE) -> list[Job]:
         """The first call makes the data ready, and checks every job before any trains."""
         if not self._jobs:
-            if self.in_place or self.label_key is not None:
-                with handling(stop_at_once) if team is ALONE else nullcontext():
+            with handling(stop_at_once) if self.in_place and team is ALONE else nullcontext():
+                if self.in_place or self.label_key is not None:
                     self.data = make_ready(self.data.name, self.index, self.label_key, team, self.fixed)
-            pairs = zip(self.configs, self.runs, strict=True)
-            self._jobs = [prepare(config, self.data, run.folder, self._ranks) for config, run in pairs]
+                pairs = zip(self.configs, self.runs, strict=True)
+                self._jobs = [prepare(config, self.data, run.folder, self._ranks) for config, run in pairs]
         return self._jobs
 
     def opened_by(self, number: int, group: "Group", told_to_stop: Callable[[], bool]) -> Job:

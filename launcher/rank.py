@@ -104,7 +104,7 @@ def main(folder: Path) -> NoReturn:
 
     try:
         config, ranks = validate(order["config"], importing=True), int(os.environ["WORLD_SIZE"])
-        data = Data(order["data"], order["index"] and Path(order["index"]))
+        data = Data(os.environ.pop("TAXOSCOPE_RANK_DATA"), order["index"] and Path(order["index"]))
         job = prepare(config, data, Path(order["run"]), ranks)._replace(dry=order["dry"])
         be_rank(job, job.run.folder, folder / "store", report)
     except BdbQuit:

@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from ...console import say
-from ...errors import NewerFormat, TaxoscopeError
-from ...storage import locked, refresh, write_json
+from ...errors import NewerFormat, Stopped, TaxoscopeError
+from ...storage import checksum, locked, refresh, write_json
 from ...urls import is_url
 from ..sources.classes import LEFT_OUT
 from ..sources.patterns import file_name, find_archives, is_parquet, shown
@@ -117,14 +117,12 @@ def stored_index(folder: Path) -> manifest.InPlaceManifest | None:
     """Return the manifest of the index in `folder`, if that is whole."""
     try:
         found = read_manifest((folder / manifest.NAME).read_bytes(), str(folder))
-        if isinstance(found, manifest.InPlaceManifest):
-            files = found.index, found.paths
-            return found if all(manifest.StoredFile.of(folder / file.name) == file for file in files) else None
-    except NewerFormat:
+        whole = all(checksum(folder / file.name) == file.sha256 for file in (found.index, found.paths))
+    except (NewerFormat, Stopped):
         raise
     except (FileNotFoundError, TaxoscopeError):
-        pass
-    return None
+        return None
+    return found if whole and isinstance(found, manifest.InPlaceManifest) else None
 
 
 def _gather(listings: Listings, folder: Path, pattern: str, label_key: str | None, obey: Callable[[], None]) -> None:

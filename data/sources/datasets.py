@@ -16,6 +16,7 @@ from PIL import Image
 from ...console import say
 from ...errors import TaxoscopeError
 from ...storage import locked
+from . import inaturalist
 from .folders import read_folder
 from .imagenet import read_imagenet, read_tiny_imagenet
 from .semantic_shift import read_cub, read_herbarium
@@ -135,6 +136,9 @@ DATA_SETS = {
         "imagenet",
         ("ILSVRC2012_devkit_t12/data/meta.mat", "ILSVRC2012_devkit_t12.tar.gz", "LOC_val_solution.csv"),
         lambda folder, _, source: read_imagenet(folder, source),
+    ),
+    "inat21": DataSet(
+        "inat21", inaturalist.SIGNS, lambda folder, _, source: inaturalist.read_inaturalist(folder, source)
     ),
 }
 # The same folders, with their classes in the order that the Semantic Shift Benchmark counts them in.
