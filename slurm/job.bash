@@ -3,6 +3,11 @@
 
 MAX_CRASHES=${MAX_CRASHES:-3}  # in a row, with no new checkpoint between them
 [[ -d .venv/bin ]] && ! command -v taxoscope >/dev/null && PATH=$PWD/.venv/bin:$PATH
+export PATH  # which `sbatch --export` may have left out
+if ! command -v taxoscope >/dev/null; then
+  echo "The job finds no taxoscope. Run \`make install\`, or give sbatch --export a PATH that has it." >&2
+  exit 2
+fi
 
 # Takes --data and --run out of the arguments, into DATA and RUN. The rest stay in SETTINGS.
 read_arguments() {
@@ -31,6 +36,8 @@ count_crash() {
 
 train() {
   local gpus=${SLURM_GPUS_ON_NODE:-0} total=${SLURM_GPUS:-0} warned='' step status log copy copier cause
+  # One task of an array has the array's own number as its SLURM_JOB_ID, and to Slurm that number means them all.
+  local job=${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}${SLURM_ARRAY_TASK_ID:+_$SLURM_ARRAY_TASK_ID}
   local ranks=${RANKS_PER_NODE:-$gpus} flags=()
   ((ranks > 0)) || ranks=1
   local cpus=$((SLURM_CPUS_ON_NODE / ranks))
@@ -51,8 +58,10 @@ train() {
   log=$(mktemp)
   exec {copy}> >(trap '' TERM USR1; exec tee -- "$log" >&2)
   copier=$!
+  # The ranks get this shell's environment. By itself srun would repeat sbatch's --export, and so drop PATH.
   srun --ntasks=$((SLURM_JOB_NUM_NODES * ranks)) --ntasks-per-node="$ranks" --cpus-per-task="$cpus" "${flags[@]}" \
-    --kill-on-bad-exit=1 taxoscope train "$1" --data "$DATA" --run "$RUN" "${SETTINGS[@]}" 2>&"$copy" &
+    --export=ALL --kill-on-bad-exit=1 "$(command -v taxoscope)" \
+    train "$1" --data "$DATA" --run "$RUN" "${SETTINGS[@]}" 2>&"$copy" &
   step=$!
   exec {copy}>&-
   while wait "$step"; status=$?; kill -0 "$step" 2>/dev/null; do :; done  # a trap interrupts `wait`
@@ -67,7 +76,7 @@ train() {
 
   if ((status == 0)); then
     exit 0
-  elif [[ $(squeue -h -j "$SLURM_JOB_ID" -o %T) != *RUNNING* ]]; then
+  elif [[ $(squeue -h -j "$job" -o %T) != *RUNNING* ]]; then
     exit "$status"  # cancelled, or already being requeued by Slurm
   elif ((status == 2)); then
     echo "Not requeued: the input is wrong." >&2
@@ -77,6 +86,6 @@ train() {
     exit "$status"
   fi
   echo "Requeueing after exit status $status." >&2
-  scontrol requeue "$SLURM_JOB_ID"
+  scontrol requeue "$job"
   exit "$status"
 }

@@ -34,8 +34,8 @@ SelectTypeParameters=CR_CPU
 SlurmdParameters=config_overrides
 SchedulerParameters=sched_interval=1,batch_sched_delay=0
 ReturnToService=2
-NodeName=n1 NodeHostname={host} NodeAddr=127.0.0.1 Port=16821 CPUs=32 Gres=gpu:4
-NodeName=n2 NodeHostname={host} NodeAddr=127.0.0.1 Port=16822 CPUs=32 Gres=gpu:4
+NodeName=n1 NodeHostname={host} NodeAddr=127.0.0.1 Port=16821 CPUs=32 Gres=gpu:a100:4
+NodeName=n2 NodeHostname={host} NodeAddr=127.0.0.1 Port=16822 CPUs=32 Gres=gpu:a100:4
 PartitionName=debug Nodes=n1,n2 Default=YES State=UP
 """
 
@@ -59,7 +59,8 @@ def cluster():
     (folder / "slurm.conf").write_text(CONFIG.format(folder=folder, host=socket.gethostname().partition(".")[0]))
     for number in range(4):
         os.mknod(folder / f"gpu{number}", 0o20600, os.makedev(1, 3))
-    (folder / "gres.conf").write_text(f"Name=gpu File={folder}/gpu[0-3] Flags=amd_gpu_env\n")  # hides nothing from CUDA
+    gpus = f"Name=gpu Type=a100 File={folder}/gpu[0-3] Flags=amd_gpu_env\n"  # the flag hides nothing from CUDA
+    (folder / "gres.conf").write_text(gpus)
     holder = subprocess.Popen(["unshare", "--net", "sleep", "infinity"])
     wait_until(lambda: os.readlink(f"/proc/{holder.pid}/ns/net") != os.readlink("/proc/self/ns/net"))
     environment = {

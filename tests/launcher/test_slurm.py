@@ -60,6 +60,7 @@ def test_the_job_is_signalled_requeues_and_ends_as_one_mlflow_run(slurm, tmp_pat
     client = MlflowClient(f"sqlite:///{tmp_path}/runs/mlflow.db")
     (found,) = client.search_runs([client.get_experiment_by_name("taxoscope").experiment_id])
     assert found.info.status == "FINISHED"
+    assert {f"system/node{node}/cpu_utilization_percentage" for node in (0, 1)} < found.data.metrics.keys()
     assert sorted(point.step for point in client.get_metric_history(found.info.run_id, "loss")) == list(range(1, 31))
 
 
@@ -78,6 +79,8 @@ def test_it_starts_one_rank_a_gpu_and_yields_to_sbatchs_flags(slurm, tmp_path, f
     [
         ("--gpus-per-task=4", ["0,1,2,3"] * 4),
         ("--gres=gpu:2", ["0,1"] * 2),
+        ("--gpus-per-node=a100:2", ["0,1"] * 2),
+        ("--gpus-per-node=0 --gres=gpu:a100:2", ["0,1"] * 2),
         ("--gpus-per-node=0 --gpus=5 --nodes=2", []),
     ],
 )
@@ -132,6 +135,40 @@ def test_the_array_gives_each_seed_its_folder(slurm, tmp_path):
     assert ending(slurm, job) == ("COMPLETED", 0)
     expected = [f"1|train|digits_tida|--data|d|--run|runs/digits_tida/seed-{seed}|seed={seed}" for seed in (3, 5)]
     assert sorted((tmp_path / "calls").read_text().splitlines()) == expected
+
+
+@pytest.mark.parametrize(("fate", "calls"), [("crash", [0, 1, 2, 2]), ("cancel", [0, 1, 2])])
+def test_the_last_task_of_an_array_answers_for_itself_alone(slurm, tmp_path, fate, calls):
+    """Task 0 has finished and task 1 is running when task 2, which has the array's own number, comes to its end."""
+    script = f"""cd {tmp_path}; touch began$SLURM_ARRAY_TASK_ID
+case $SLURM_ARRAY_TASK_ID in
+  1) until [[ -e over ]]; do sleep 0.1; done ;;
+  2) [[ -e once ]] && exit 0; until [[ -e once ]]; do sleep 0.1; done; exit 1 ;;
+esac"""
+    words = ["slurm/seeds.sh", "r", "--data=d", f"--run={tmp_path}/runs"]
+    job = submit(slurm, tmp_path, *words, env=stand_in(tmp_path, script))
+    wait_until(
+        lambda: len(list(tmp_path.glob("began?"))) == 3 and not slurm("squeue", "-h", "-j", f"{job}_0"), pause=0.5
+    )
+    slurm("scancel", f"{job}_2") if fate == "cancel" else (tmp_path / "once").touch()
+    assert ending(slurm, f"{job}_2") == (("CANCELLED", 0) if fate == "cancel" else ("COMPLETED", 1))
+    (tmp_path / "over").touch()
+    assert [ending(slurm, f"{job}_{task}") for task in (0, 1)] == [("COMPLETED", 0)] * 2
+    assert sorted(int(call[-1]) for call in (tmp_path / "calls").read_text().splitlines()) == calls
+
+
+@pytest.mark.parametrize(("export", "data"), [("NONE", "shards/imagenet100"), ("DATA=x", "x")])
+def test_a_job_that_exports_little_finds_the_checkouts_program(slurm, tmp_path, export, data):
+    (checkout := tmp_path / "checkout").mkdir()
+    (checkout / "slurm").symlink_to(ROOT / "slurm")
+    (checkout / "taxoscope").mkdir()  # which srun takes for the program if it has no PATH
+    (checkout / ".venv").symlink_to(tmp_path)
+    stand_in(tmp_path, f"echo $CUDA_VISIBLE_DEVICES/${{PATH%%:*}} > {tmp_path}/seen")
+    flags = [f"--chdir={checkout}", f"--export={export}", "--gpus-per-node=0"]
+    job = submit(slurm, tmp_path, *flags, "slurm/imagenet100_tida.sh")
+    assert ending(slurm, job) == ("COMPLETED", 0), (tmp_path / f"{job}.out").read_text()
+    assert (tmp_path / "calls").read_text() == f"1|train|imagenet100_tida|--data|{data}|--run|runs/imagenet100_tida\n"
+    assert (tmp_path / "seen").read_text() == f"/{checkout}/.venv/bin\n"
 
 
 def test_a_sweep_runs_each_row_or_value_for_each_seed(slurm, tmp_path):
