@@ -1,7 +1,5 @@
 """Files that are whole or absent, carry a version, and have one writer."""
 
-import errno
-import fcntl
 import hashlib
 import json
 import os
@@ -14,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from .errors import NewerFormat, TaxoscopeError
+from .lease import locked as locked
 
 if TYPE_CHECKING:
     from pydantic import BaseModel
@@ -120,20 +119,6 @@ def read_checked(
 def checksum(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-@contextmanager
-def locked(path: Path, busy: str | None = None) -> Iterator[None]:
-    """Hold a lock that the kernel drops when its process dies. Wait for it, or refuse with `busy`."""
-    with path.open("a") as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | (fcntl.LOCK_NB if busy else 0))
-        except BlockingIOError:
-            raise TaxoscopeError(busy) from None
-        except OSError as error:
-            if error.errno not in (errno.ENOSYS, errno.ENOLCK):  # Lustre and NFS can be mounted without locks
-                raise
-        yield
 
 
 @contextmanager

@@ -53,7 +53,7 @@ def test_lasting_faults_name_the_shard_and_not_the_password(server, cache, fault
     with pytest.raises(TaxoscopeError, match=f"train-000000.tar.*{message}") as caught:
         Shards(server.url).read(EVERYTHING[:1])
     assert caught.value.status == status and "secret" not in str(caught.value)
-    assert {path.suffix for path in cache.iterdir()} == {".lock"}
+    assert not list(cache.iterdir())
 
 
 @pytest.mark.parametrize(
