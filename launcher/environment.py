@@ -1,5 +1,6 @@
-"""Reading what torchrun, deepspeed, accelerate and srun say about this process."""
+"""Being started by torchrun, deepspeed, accelerate, mpirun or srun, and finding the job's other ranks."""
 
+import hashlib
 import os
 import re
 import signal
@@ -13,36 +14,24 @@ from typing import TYPE_CHECKING
 
 from ..console import say
 from ..errors import Failed
-from ..storage import parse_json, write_json
+from ..placement import placement
+from ..storage import parse_json, refresh, write_json
+from ..trainer.ranks.network import LOOPBACK, roll_call
 
 if TYPE_CHECKING:
     from torch.distributed import Store
 
 MEETING_SECONDS = 900
-
-
-def _slurm_tasks_here() -> int:
-    """From a list such as `4(x2),3`."""
-    runs = re.findall(r"(\d+)(?:\(x(\d+)\))?", os.environ["SLURM_STEP_TASKS_PER_NODE"])
-    return [int(tasks) for tasks, nodes in runs for _ in range(int(nodes or 1))][int(os.environ["SLURM_NODEID"])]
-
-
-def _typed_in_a_shell() -> bool:
-    """The shell of `srun -n 4 --pty bash` has a step's variables, but no other task runs what is typed there."""
-    task = Path("/proc", os.environ.get("SLURM_TASK_PID", "self"), "cmdline")
-    if "SLURM_PTY_PORT" not in os.environ or not task.exists():
-        return False
-    return all(word.startswith(b"-") for word in task.read_bytes().split(b"\0")[1:-1])  # it was given nothing to run
+_PAUSE = 0.1  # seconds between looks at the meeting's note
+# These are the same on all nodes of one launch, and differ between launches.
+_MPI_LAUNCH = ("PMIX_NAMESPACE", "OMPI_MCA_orte_precondition_transports", "I_MPI_HYDRA_UUID", "PMI_JOBID")
+_SLURM_LAUNCH = ("SLURM_JOB_ID", "SLURM_STEP_ID", "SLURM_RESTART_COUNT")
 
 
 def launched_ranks() -> int | None:
-    """The number of ranks, if a launcher started this process as one of them. Slurm's names become torch's."""
+    """Return the number of ranks, if a launcher started this process as one of them. Its names become torch's."""
     environment = os.environ
-    if "RANK" not in environment and int(environment.get("SLURM_STEP_NUM_TASKS", 1)) > 1 and not _typed_in_a_shell():
-        environment["RANK"] = environment["SLURM_PROCID"]
-        environment["WORLD_SIZE"] = environment["SLURM_STEP_NUM_TASKS"]
-        environment["LOCAL_RANK"] = environment["SLURM_LOCALID"]
-        environment["LOCAL_WORLD_SIZE"] = str(_slurm_tasks_here())
+    environment.update(placement())
     if "RANK" not in environment or "WORLD_SIZE" not in environment:
         return None
     environment.setdefault("LOCAL_RANK", "0")
@@ -67,43 +56,86 @@ def _node_address() -> str:
         return socket.gethostname()
 
 
-def meeting_place(folder: Path) -> tuple["Store", str]:
-    """The store at which a launcher's ranks meet, and its host.
+def _hydra_address() -> str:
+    """MPICH names a launch only to its daemons, by the address at which they reach mpirun."""
+    import psutil
 
-    Under plain srun the first rank listens on a port that the kernel picks, so it cannot clash with
-    another job's, and leaves the address in the run folder, which all nodes share.
+    with suppress(psutil.Error):
+        for parent in psutil.Process().parents() if "PMI_RANK" in os.environ else ():
+            if "--control-port" in (words := parent.cmdline())[:-1]:
+                return str(words[words.index("--control-port") + 1])
+    return ""
+
+
+def launch_name() -> str:
+    """Return a name that this launch's ranks share. Slurm's comes last, since mpirun's nodes differ in their step."""
+    mpi = [os.environ.get(name, "") for name in _MPI_LAUNCH] + [_hydra_address()]
+    words = mpi if any(mpi) else [os.environ.get(name, "") for name in _SLURM_LAUNCH]
+    return hashlib.sha256(repr(words).encode()).hexdigest()[:16]
+
+
+def _host_meeting(note: Path) -> tuple["Store", str]:
+    """Listen on a port that the kernel picks, and keep rewriting `note` with it until the other ranks have come."""
+    from torch.distributed import TCPStore
+
+    count = int(os.environ["WORLD_SIZE"])
+    if os.environ.get("LOCAL_WORLD_SIZE") == str(count) and not os.environ.get("MASTER_ADDR"):
+        host, port = (listener := socket.create_server((LOOPBACK, 0))).getsockname()
+        store = TCPStore(host, port, is_master=True, wait_for_workers=False, master_listen_fd=listener.detach())
+    else:
+        host = os.environ.get("MASTER_ADDR") or _node_address()
+        store = TCPStore(host, 0, is_master=True, wait_for_workers=False)
+    note.parent.mkdir(parents=True, exist_ok=True)
+    if count > 1:
+        say(f"Waiting for all {count} ranks to start.")
+    began = time.monotonic()
+    try:
+        while store.add("arrivals", 0) < count - 1 and time.monotonic() - began < MEETING_SECONDS:
+            write_json(note, {"host": host, "port": store.port, "time": time.time()})
+            time.sleep(_PAUSE)
+    finally:
+        note.unlink(missing_ok=True)
+    roll_call(store, "", MEETING_SECONDS, waited=time.monotonic() - began)
+    return store, host
+
+
+def _join_meeting(note: Path) -> tuple["Store", str]:
+    """Connect to the address in `note` once that has been seen to change, which a killed job's never does."""
+    from torch.distributed import TCPStore
+
+    seen, deadline = list[bytes](), time.monotonic() + MEETING_SECONDS
+    while len(set(seen)) < 2:
+        if time.monotonic() > deadline:
+            raise Failed(f"The first rank never wrote {note}. Put --run on a file system that all nodes share.")
+        time.sleep(_PAUSE)
+        with suppress(OSError):
+            refresh(note.parent)
+            seen.append(note.read_bytes())
+    address = parse_json(seen[-1], note)
+    store = TCPStore(address["host"], address["port"])
+    store.add("arrivals", 1)
+    roll_call(store, "", MEETING_SECONDS)
+    return store, address["host"]
+
+
+def meeting_place(folder: Path) -> tuple["Store", str]:
+    """Return the store at which a launcher's ranks meet, and its host.
+
+    srun and mpirun name no address. The first rank then leaves one in the run folder, which all nodes share.
     """
     import torch.distributed as dist
 
-    from ..trainer.ranks.network import roll_call
-
-    environment, patience = os.environ, timedelta(seconds=MEETING_SECONDS)
+    environment = os.environ
     if dist.group.WORLD:  # the caller's own, or an earlier call's
         return dist.group.WORLD.get_group_store(), environment.get("MASTER_ADDR") or socket.gethostname()
     if "MASTER_ADDR" in environment and "MASTER_PORT" in environment:
-        store = next(dist.rendezvous("env://", timeout=patience))[0]
-        attempt = f"attempt {environment.get('TORCHELASTIC_RESTART_COUNT')}"
-        return dist.PrefixStore(attempt, store), environment["MASTER_ADDR"]
-    step = "-".join(environment.get(f"SLURM_{name}", "0") for name in ("JOB_ID", "STEP_ID", "RESTART_COUNT"))
-    note = folder / f".meeting-{step}"
-    if environment["RANK"] == "0":
-        host = environment["MASTER_ADDR"] = environment.get("MASTER_ADDR") or _node_address()
-        store = dist.TCPStore(host, 0, is_master=True, wait_for_workers=False)
-        folder.mkdir(parents=True, exist_ok=True)
-        write_json(note, {"host": host, "port": store.port})
-        try:
-            if environment["WORLD_SIZE"] != "1":
-                say(f"Waiting for all {environment['WORLD_SIZE']} ranks to start.")
-            roll_call(store, "", MEETING_SECONDS)
-        finally:
-            note.unlink()  # a later job with the same number must not find this port
-        return store, host
-    deadline = time.monotonic() + MEETING_SECONDS
-    while note not in folder.glob(".meeting-*"):  # NFS remembers that a name was absent, but not a listing
-        if time.monotonic() > deadline:
-            raise Failed(f"The first rank never wrote {note}. Put --run on a file system that all nodes share.")
-        time.sleep(0.2)
-    address = parse_json(note.read_bytes(), note)
-    store = dist.TCPStore(address["host"], address["port"])
-    roll_call(store, "", MEETING_SECONDS)
-    return store, environment.setdefault("MASTER_ADDR", address["host"])
+        shared = next(dist.rendezvous("env://", timeout=timedelta(seconds=MEETING_SECONDS)))[0]
+        store: Store = dist.PrefixStore(f"attempt {environment.get('TORCHELASTIC_RESTART_COUNT')}", shared)
+    else:
+        meet = _host_meeting if environment["RANK"] == "0" else _join_meeting
+        store, environment["MASTER_ADDR"] = meet(folder / f".meeting-{launch_name()}")
+    if "PMI_RANK" in environment and "LOCAL_WORLD_SIZE" not in environment:  # plain PMI does not say who shares a node
+        hosts, own = roll_call(store, socket.gethostname(), MEETING_SECONDS), socket.gethostname()
+        before = hosts[: int(environment["RANK"])].count(own)
+        environment.update(LOCAL_RANK=str(before), LOCAL_WORLD_SIZE=str(hosts.count(own)))
+    return store, environment["MASTER_ADDR"]

@@ -12,6 +12,8 @@ from typing import ClassVar
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
+from .placement import placement
+
 LINE_SECONDS = 20  # between progress lines in a log file
 SCORE_TITLES = {
     "all": "All",
@@ -45,7 +47,7 @@ def _terminal() -> Console:
 
 
 def is_first_rank() -> bool:
-    return os.environ.get("RANK", "0") == "0"
+    return (placement() or os.environ).get("RANK", "0") == "0"
 
 
 def say(text: str) -> None:

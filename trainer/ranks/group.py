@@ -13,6 +13,7 @@ from torch.distributed import distributed_c10d
 
 from ...errors import BY_STATUS, TaxoscopeError, explained
 from ...kernels.collectives import Ranks
+from ...placement import mpi_hidden
 from ..device.hardware import ranks_here, tune, usable_gpus
 
 T = TypeVar("T")
@@ -112,7 +113,8 @@ def join(store: dist.Store | None) -> Iterator[Group]:
     if not dist.is_initialized():
         rank, count = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
         dist.init_process_group("nccl" if gpus else "gloo", timeout=TIMEOUT, world_size=count, rank=rank, store=store)
-    state = PartialState(cpu=not gpus)
-    group = Group(Ranks(state.process_index, state.num_processes), state.device, (local, ranks_here()))
-    _refuse_shared(group, bound)
-    yield group
+    with mpi_hidden():
+        state = PartialState(cpu=not gpus)
+        group = Group(Ranks(state.process_index, state.num_processes), state.device, (local, ranks_here()))
+        _refuse_shared(group, bound)
+        yield group

@@ -17,14 +17,14 @@ if TYPE_CHECKING:
 LOOPBACK = "127.0.0.1"
 
 
-def roll_call(store: "Store", answer: str, seconds: float) -> list[str]:
-    """Every rank's answer, in rank order, before there is a process group."""
+def roll_call(store: "Store", answer: str, seconds: float, waited: float = 0) -> list[str]:
+    """Return every rank's answer, in rank order, before there is a process group. `waited` counts towards `seconds`."""
     rank, count = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
     call = store.add(f"roll calls of {rank}", 1)  # a store can outlive a run
     keys = [f"roll call {call} of {other}" for other in range(count)]
     store.set(keys[rank], answer)
     try:
-        store.wait(keys, timedelta(seconds=seconds))
+        store.wait(keys, timedelta(seconds=max(1, seconds - waited)))
     except RuntimeError:
         absent = [other for other, key in enumerate(keys) if not store.check([key])]
         raise Failed(
