@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 from typing import NoReturn
 
 STOP_SIGNALS = (signal.SIGUSR1, signal.SIGTERM, signal.SIGINT)
+BYSTANDERS: set[int] = set()  # children whose writing is no sign that this process is getting on
 _PR_SET_PDEATHSIG = 1
 
 
@@ -26,7 +27,7 @@ def bytes_written() -> int:
     written = 0
     for process in (psutil.Process(), *psutil.Process().children(recursive=True)):
         with suppress(psutil.Error, AttributeError):  # it has ended, or the kernel does not count
-            written += process.io_counters().write_chars
+            written += 0 if process.pid in BYSTANDERS else process.io_counters().write_chars
     return written
 
 

@@ -2,6 +2,7 @@
 
 import json
 import re
+import time
 import zlib
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, suppress
@@ -76,6 +77,7 @@ class Run:
         self.config_file = folder / "config.json"
         self.record_file = folder / "run.json"
         self.metrics_file = folder / "metrics.jsonl"
+        self.system = folder / "system"  # a file of samples for each node
         self.results_file = folder / "results.json"
         self.tallies_file = folder / "evaluation.npz"
         self.model_file = folder / "model.safetensors"
@@ -114,7 +116,16 @@ class Run:
         """All else that a round makes. The first two are what mark it as finished and as started."""
         marks, logs = [self.results_file, self.record_file], [self.config_file, self.metrics_file, self.tallies_file]
         learned = [self.model_file, self.checkpoints, self.survey_file]
-        return [*marks, *logs, *learned, self.report_file, self.issued_file, self.skipped_file, self.photos]
+        return [
+            *marks,
+            *logs,
+            self.system,
+            *learned,
+            self.report_file,
+            self.issued_file,
+            self.skipped_file,
+            self.photos,
+        ]
 
     def earlier(self) -> list["Run"]:
         """The rounds before this one, oldest first."""
@@ -243,7 +254,7 @@ class Run:
 
     def log(self, line: Mapping[str, Any]) -> None:
         with self.metrics_file.open("a") as file:
-            file.write(json.dumps(line) + "\n")
+            file.write(json.dumps({**line, "time": round(time.time(), 3)}) + "\n")
 
     def lines(self, offset: int = 0) -> tuple[list[dict[str, Any]], int]:
         """The whole lines from byte `offset`, and the offset after them. A kill may have torn the last."""

@@ -1,7 +1,7 @@
 """One launch of a run, on one rank: open it or resume it, train, and store the results."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 from ..kernels.operators import choose
 from .assembly import make_loop, make_method
@@ -10,6 +10,7 @@ from .job import Job
 from .opening import opened, record_launch
 from .ranks.group import Group
 from .tracking.process import tracked
+from .tracking.system import monitored
 
 
 @contextmanager
@@ -19,7 +20,8 @@ def trained(job: Job, group: Group, start: int, told_to_stop: Callable[[], bool]
     loop = make_loop(job, group, make_method(job, group, operators), start, told_to_stop)
     group.control.on_first(lambda: record_launch(loop.model, operators.name, start))
     with tracked(job.run, job.config.tracking, enabled=group.first):
-        loop.run(start, told_to_stop)
+        with monitored(job.run, group) if job.config.tracking.enabled else nullcontext():
+            loop.run(start, told_to_stop)
         yield loop.model
 
 

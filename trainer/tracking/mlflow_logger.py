@@ -3,28 +3,33 @@
 The folder is the truth. Each pass sends what MLflow lacks, so a pass may be repeated or interrupted.
 """
 
+import glob
+import json
 import os
 import select
 import sys
 import tempfile
-import time
-from contextlib import chdir, suppress
+import uuid
+from collections.abc import Iterator
+from contextlib import chdir, contextmanager, nullcontext
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from mlflow import MlflowClient
-from mlflow.entities import Metric, Param, RunTag, ViewType
+from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param, RunTag, ViewType
 from mlflow.exceptions import MlflowException
+from sqlalchemy import Engine, event
 
 from ...console import printable, warn
 from ...processes import die_with
-from ...storage import locked
-from ...urls import without_secrets
+from ...storage import locked, replacing
+from ...urls import is_url, without_secrets
 from ..config import may_change
 from ..run import Run
-from .local_store import ARTIFACTS, SQLITE, follow_move, split_uri
-from .names import Described, name_runs
+from .local_store import ARTIFACTS, SQLITE, connect, follow_move, split_uri, turn_at
+from .names import Described, data_name, name_runs
+from .points import Point, Points
 
 PAUSE = 5  # seconds between passes
 _BATCH = 1000  # metrics; MLflow's limit
@@ -41,18 +46,39 @@ def _handle(folder: Path) -> str:
     return f"/proc/self/fd/{os.open(folder, os.O_PATH)}"
 
 
+def _connect(dialect: Any, _: Any, arguments: list[str], options: dict[str, Any]) -> Any:
+    """Open a store for SQLAlchemy. None leaves any other database to it."""
+    ours = dialect.name == "sqlite" and arguments[0].startswith("/proc/self/fd/")
+    return connect(Path(arguments[0]), **options) if ours else None
+
+
+def _local_client(database: Path, options: str = "") -> MlflowClient:
+    """Return a client that has the store open only during a call."""
+    os.environ["MLFLOW_SQLALCHEMYSTORE_POOLCLASS"] = "NullPool"
+    if not event.contains(Engine, "do_connect", _connect):
+        event.listen(Engine, "do_connect", _connect)
+    return MlflowClient(f"{SQLITE}{_handle(database.parent)}/{database.name}{options}")
+
+
 def _create_store(database: Path) -> None:
-    """Build the schema aside and link it into place, so that neither a kill nor a race leaves half of one."""
-    database.parent.mkdir(parents=True, exist_ok=True)
-    with locked(database.with_name(f".{database.name}.lock")):
-        if database.exists():
-            return
-        with tempfile.TemporaryDirectory(prefix=f".{database.name}.", dir=database.parent) as scratch:
-            fresh = Path(scratch) / database.name
-            with chdir(database.parent):  # the default experiment's artifacts are placed by the working folder
-                MlflowClient(f"{SQLITE}{_handle(fresh.parent)}/{fresh.name}").search_experiments()
-            with suppress(FileExistsError):  # where locks do not work
-                os.link(fresh, database)
+    """Build the schema aside, during a turn, so that a kill leaves no half of one under the store's name."""
+    for torn in database.parent.glob(f".{glob.escape(database.name)}.{'[0-9a-f]' * 8}.partial*"):
+        torn.unlink(missing_ok=True)
+    # The default experiment's artifacts are placed by the working folder.
+    with replacing(database) as fresh, chdir(database.parent):
+        _local_client(fresh).search_experiments()
+
+
+def _dataset(record: dict[str, Any], folder: Path) -> DatasetInput:
+    """Describe the shards that a run trains on. Their digest is the parameter `data_hash`."""
+    remote = is_url(record["data"])
+    place = without_secrets(record["data"]) if remote else str(folder.resolve() / record["data"])
+    kind = "local" if not remote else "s3" if place.startswith("s3:") else "http"
+    source = json.dumps({"url" if kind == "http" else "uri": place})
+    name = data_name(Described("", {}, place, str(folder.resolve())))
+    profile = json.dumps({"known_classes": len(record["split"]["known"]), "split_hash": record["split"]["hash"]})
+    dataset = Dataset(printable(name)[:_LONGEST_NAME], record["data_hash"], kind, source, profile=profile)
+    return DatasetInput(dataset, [InputTag("mlflow.data.context", "training")])
 
 
 def _described(tracked: Any) -> Described:
@@ -79,16 +105,21 @@ class MlflowRun:
     """The MLflow run that follows one folder."""
 
     def __init__(self, run: Run, uri: str) -> None:
-        self._run, self._offset = run, 0
-        self._database: Path | None = None
-        if uri.startswith(SQLITE):
-            self._database, options = split_uri(uri)
-            _create_store(self._database)
-            uri = f"{SQLITE}{_handle(self._database.parent)}/{self._database.name}{options}"
-        self._client = MlflowClient(uri)
-        with locked(run.folder / ".sync.lock"):
-            self._id = self._open()
+        self._run, self._points, self._name = run, Points(run), uuid.uuid4().hex
         self._sent: dict[str, set[int]] = {}
+        self._database: Path | None
+        self._database, options = split_uri(uri) if uri.startswith(SQLITE) else (None, "")
+        with self._turn():
+            if self._database and not self._database.exists():
+                _create_store(self._database)
+            self._client = _local_client(self._database, options) if self._database else MlflowClient(uri)
+            self._id = self._open()
+
+    @contextmanager
+    def _turn(self) -> Iterator[None]:
+        """Keep out whoever else sends this run, and every other job that shares its SQLite store."""
+        with locked(self._run.folder / ".sync.lock"), turn_at(self._database) if self._database else nullcontext():
+            yield
 
     def _experiment(self, name: str) -> str:
         if (experiment := self._client.get_experiment_by_name(name)) is None:
@@ -134,53 +165,55 @@ class MlflowRun:
             params=[Param(key, str(value)[:6000]) for key, value in fixed.items() if key not in tracked.data.params],
             tags=[RunTag(key, str(value)) for key, value in changing.items()],
         )
+        if not (tracked.inputs and tracked.inputs.dataset_inputs):
+            client.log_inputs(tracked.info.run_id, [_dataset(record, self._run.folder)])
         for _ in range(3):  # another job may have joined since the look that the names came from
             if not _rename(client, experiment):
                 break
         return str(tracked.info.run_id)
 
-    def _is_new(self, name: str, step: int) -> bool:
-        if name not in self._sent:
-            self._sent[name] = {point.step for point in self._client.get_metric_history(self._id, name)}
-        return step not in self._sent[name]
+    def _is_new(self, point: Point) -> bool:
+        if point.name not in self._sent:
+            self._sent[point.name] = {sent.step for sent in self._client.get_metric_history(self._id, point.name)}
+        return point.step not in self._sent[point.name]
 
     def send(self) -> None:
-        with locked(self._run.folder / ".sync.lock"):
-            marker = self._run.folder / ".sync.lock"
-            if marker.read_text() != str(os.getpid()):  # a `sync` has sent points since the last pass
-                self._sent.clear()
-                marker.write_text(str(os.getpid()))
-            lines, offset = self._run.lines(self._offset)
-            now = int(time.time() * 1000)
-            points = [
-                Metric(name, value, now, line["step"])
-                for line in lines
-                for name, value in line.items()
-                if name != "step" and self._is_new(name, line["step"])
-            ]
-            for start in range(0, len(points), _BATCH):
-                self._client.log_batch(self._id, points[start : start + _BATCH])
-            for point in points:
-                self._sent[point.key].add(point.step)
-            self._offset = offset
+        """Send what the folder has gained. Each batch takes a turn of its own, so that other jobs get theirs."""
+        points, sender = self._points.read(), self._run.folder / ".sync.last"
+        for start in range(0, len(points), _BATCH):
+            with self._turn():
+                if not sender.exists() or sender.read_text() != self._name:  # a `sync` has sent points meanwhile
+                    self._sent.clear()
+                    sender.write_text(self._name)
+                if new := list(filter(self._is_new, points[start : start + _BATCH])):
+                    metrics = [Metric(name, value, round(time * 1000), step) for name, value, time, step in new]
+                    self._client.log_batch(self._id, metrics)
+                for point in new:
+                    self._sent[point.name].add(point.step)
 
     def mark(self, status: str) -> None:
         if self._run.finished:
-            self._send_files()
-            self._client.set_terminated(self._id, "FINISHED")
-        elif status == "RUNNING":
-            self._client.update_run(self._id, status)
-        elif status:
-            self._client.set_terminated(self._id, status)
+            return self._finish()
+        with self._turn():
+            if status == "RUNNING":
+                self._client.update_run(self._id, status)
+            elif status:
+                self._client.set_terminated(self._id, status)
 
-    def _send_files(self) -> None:
+    def _finish(self) -> None:
         from .figures import draw_all
 
+        run, client = self._run, self._client
         with tempfile.TemporaryDirectory() as scratch:
-            draw_all(self._run.tallies(), Path(scratch))
-            self._client.log_artifacts(self._id, scratch)
-        for file in (self._run.config_file, self._run.results_file):
-            self._client.log_artifact(self._id, str(file))
+            draw_all(run.tallies(), Path(scratch))
+            with self._turn():
+                client.log_artifacts(self._id, scratch)
+                for file in (run.config_file, run.results_file):
+                    client.log_artifact(self._id, str(file))
+                sizes = {file.path: file.file_size for file in client.list_artifacts(self._id)}
+                if sizes.get(run.model_file.name) != run.model_file.stat().st_size:
+                    client.log_artifact(self._id, str(run.model_file))
+                client.set_terminated(self._id, "FINISHED", round(self._points.latest * 1000) or None)
 
 
 def main(folder: str, parent: str) -> Any:

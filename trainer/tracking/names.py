@@ -59,7 +59,7 @@ def _folder_name(run: Described) -> str:
     return folder.parent.name if folder.name.startswith("seed-") and folder.parent.name else folder.name
 
 
-def _data_name(run: Described) -> str:
+def data_name(run: Described) -> str:
     """Shards that a run keeps in a hidden folder of its own go by the run's name."""
     name = PurePosixPath(run.data.partition("?")[0]).name
     return _folder_name(run) if name.startswith(".") else name
@@ -67,7 +67,7 @@ def _data_name(run: Described) -> str:
 
 def _shown_settings(runs: Sequence[Described]) -> list[dict[str, str]]:
     """Data goes by its folder's name, and by its fingerprint too if other data has that name."""
-    titles = {run.settings["data"]: _data_name(run) for run in runs}
+    titles = {run.settings["data"]: data_name(run) for run in runs}
     taken = list(titles.values())
     titles = {key: name if taken.count(name) == 1 else f"{name}@{key[:6]}" for key, name in titles.items()}
     return [

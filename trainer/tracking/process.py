@@ -10,13 +10,14 @@ from pathlib import Path
 
 from ...console import say, warn
 from ...errors import Failed, Stopped
-from ...processes import stop_signals_held
+from ...processes import BYSTANDERS, stop_signals_held
 from ...urls import without_secrets
 from ..config import TrackingSettings
 from ..run import Run
 from .local_store import DATABASE, SQLITE, split_uri, store_uri
 
 SERVER_PATIENCE, FILE_PATIENCE = 20, 300  # seconds that the end of a launch waits for the logger
+SLOWEST_UPLOAD = 2**21  # bytes a second; the wait is longer by what the model takes at this rate
 
 
 def tracking_uri(run: Run, settings: TrackingSettings) -> str:
@@ -51,6 +52,7 @@ class LoggerProcess:
             self._process = subprocess.Popen(
                 command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment, text=True
             )
+        BYSTANDERS.add(self._process.pid)
 
     def finish(self, status: str, patience: float | None) -> None:
         """Send the rest, and mark the run with `status` unless it has results."""
@@ -61,6 +63,7 @@ class LoggerProcess:
         finally:
             self._process.kill()
             self._process.wait()
+            BYSTANDERS.discard(self._process.pid)
         if self._process.returncode:
             shown = without_secrets(self._uri)
             raise Failed(
@@ -89,7 +92,8 @@ def tracked(run: Run, settings: TrackingSettings, enabled: bool = True) -> Itera
         raise
     finally:
         try:
-            logger.finish(status, FILE_PATIENCE if uri.startswith(SQLITE) else SERVER_PATIENCE)
+            upload = run.model_file.stat().st_size / SLOWEST_UPLOAD if run.finished else 0
+            logger.finish(status, upload + (FILE_PATIENCE if uri.startswith(SQLITE) else SERVER_PATIENCE))
         except Failed as error:
             warn(str(error))
 

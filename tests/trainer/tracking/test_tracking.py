@@ -6,13 +6,16 @@ import socket
 import subprocess
 import uuid
 from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
 import requests
 from forked import forked
-from helpers import BIN, command, losses, reached, start, train_arguments, wait_until
+from helpers import BIN, command, losses, reached, start, train_arguments, training_lines, wait_until
 
+from taxoscope.storage import checksum
 from taxoscope.trainer.run import Run
+from taxoscope.trainer.tracking.points import Points
 
 
 def client(uri):
@@ -86,6 +89,48 @@ def test_mlflow_keeps_one_run_across_a_signal_and_another_rank_count(digits, tmp
     assert pictures == {"confusion.png", "superclasses.png", "affinity_coarse.png", "affinity_fine.png"}
     assert not list((tmp_path / "elsewhere").iterdir())
 
+    times = {point.step: point.timestamp for point in client(uri).get_metric_history(found.info.run_id, "loss")}
+    assert [times[line["step"]] / 1000 for line in training_lines(run)[-5:]] == [
+        line["time"] for line in training_lines(run)[-5:]
+    ]
+    samples = history(uri, found, "system/node0/system_memory_usage_megabytes")
+    assert [step for step, _ in samples] == list(range(len(samples))) and len(samples) >= 2  # one for each launch
+    (used,) = found.inputs.dataset_inputs
+    assert (used.dataset.digest, json.loads(used.dataset.source)) == (
+        found.data.params["data_hash"],
+        {"uri": str(digits)},
+    )
+    model = client(uri).download_artifacts(found.info.run_id, "model.safetensors", tmp_path / "elsewhere")
+    assert checksum(Path(model)) == checksum(run / "model.safetensors")
+
+
+def test_lines_that_have_no_time_get_their_launchs_and_their_steps(one_rank, tmp_path):
+    run = Run(another(one_rank, tmp_path / "run"))
+    launches = [{"time": 100, "from_step": 0}, {"time": 500, "from_step": 20}]
+    run.record_file.write_text(json.dumps(run.record() | {"launches": launches}))
+    lines = [{"step": step, "loss": 1, "step_seconds": 2} for step in (10, 20, 30)] + [{"step": 30, "all": 50}]
+    run.metrics_file.write_text("".join(json.dumps(line) + "\n" for line in lines))
+    assert [point.time for point in Points(run).read() if point.name != "step_seconds"] == [120, 140, 520, 520]
+
+
+def test_a_nodes_gpus_are_sampled_and_a_torn_sample_is_passed_over(one_rank, tmp_path, monkeypatch):
+    import torch
+
+    from taxoscope.kernels.collectives import Ranks
+    from taxoscope.trainer.ranks.group import Group
+    from taxoscope.trainer.tracking.system import monitored
+
+    (tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho '97, 1024, [N/A]'; echo '3, 512, 70.5'")
+    (tmp_path / "nvidia-smi").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    (run := Run(another(one_rank, tmp_path / "run"))).system.mkdir()
+    (run.system / "node0.jsonl").write_text('{"time": 17\0\n')
+    with monitored(run, Group(Ranks(), torch.device("cuda"))):
+        pass
+    found = {point.name: point.value for point in Points(run).read() if "gpu_" in point.name and point.step == 1}
+    assert len(found) == 5 and found["system/node0/gpu_0_utilization_percentage"] == 97
+    assert found["system/node0/gpu_1_power_usage_watts"] == 70.5
+
 
 def test_runs_are_named_by_what_differs_and_a_persons_name_stays(one_rank, tmp_path):
     from taxoscope.trainer.tracking.mlflow_logger import MlflowRun
@@ -132,7 +177,7 @@ def test_a_server_that_hangs_stops_nothing_and_sync_catches_up(digits, one_rank,
 def test_eight_jobs_share_a_store_whose_creation_was_killed(one_rank, tmp_path):
     runs = [another(one_rank, tmp_path / f"run{number}") for number in range(8)]
     killed = start("sync", runs[0])
-    wait_until(lambda: any(path.stat().st_size for path in tmp_path.glob(".mlflow.db.*/mlflow.db")))
+    wait_until(lambda: list(tmp_path.glob(".mlflow.db.*.partial")))
     os.killpg(killed.pid, signal.SIGKILL)
     killed.communicate()
     for process in [start("sync", run) for run in runs]:
