@@ -23,7 +23,7 @@ FOLDER = ROOT / "gpu-bundle"
 MIB = 2**20
 LIMIT, LIMIT_WITH_TREE = 60 * MIB, 64 * MIB
 _WRITTEN = "written.txt"  # the names of the wheels that a later gathering may delete
-_UNUSED = {"boto3", "matplotlib", "mlflow", "onnx", "onnxscript", "pillow-heif"}  # no check imports them
+_UNUSED = {"boto3", "matplotlib", "mlflow", "onnx", "onnxscript", "pillow-heif", "pyarrow"}  # no check imports them
 # Built for the machine and its driver, so never taken from a bundle.
 _ITS_OWN = {"numpy", "torch", "torchvision", "triton"}
 # Accelerate, pytest, and what comes with them or with torch.

@@ -35,10 +35,8 @@ _GROUPS = {
     "graph_tests": ("tests/trainer/device/test_graphs.py", 120),
     "trainer_tests": ("tests/trainer/device/test_on_gpu.py", 300),
 }
-# They have no GPU test, and import what the bundle lacks.
-_NOT_COLLECTED = ("tests/launcher", "tests/released", "tests/data/shards/test_remote.py")
-_NOT_COLLECTED += ("tests/discovery/test_estimator.py",)
 _FIRST = ("kernel_tests", "graph_tests", "training", "imagenet_step", "cifar_step", "decoding", "trainer_tests")
+_FAST_PATHS = {"cuda_graphs": "CUDA graphs", "fused_kernels": "fused kernels"}  # among a step's figures
 _NO_TESTS = 5  # pytest's exit status
 
 
@@ -51,8 +49,8 @@ class Check(NamedTuple):
 def plan(benchmarks: Mapping[str, str]) -> dict[str, Check]:
     """The most telling first, since time may run out."""
     pytest = ["-m", "pytest", "-m", "gpu", "-v", "--color=no", "--timeout=150", "-p", "no:cacheprovider"]
-    pytest += ["--continue-on-collection-errors"]
-    ignored = [f"--ignore={path}" for path in (*_NOT_COLLECTED, *(path for path, _ in _GROUPS.values()))]
+    pytest += ["--continue-on-collection-errors", "-p", "benchmarks.gpu_collection"]
+    ignored = [f"--ignore={path}" for path, _ in _GROUPS.values()]
     checks = {name: Check([*pytest, path], limit) for name, (path, limit) in _GROUPS.items()}
     checks["other_tests"] = Check([*pytest, *ignored], 150, good=(0, _NO_TESTS))
     for name, arguments in (("training", "stage=2, most_ranks=1"), ("two_gpus", "stage=0, most_ranks=2")):
@@ -141,6 +139,9 @@ def run_all(checks: Mapping[str, Check], figures: dict[str, Any], out: Path, dea
             f"FAILED, {found['failed']}" if "failed" in found else found.get("not_run", found.get("skipped", "ok"))
         )
         counts = [f"{n} {word}" for word, n in found.get("tests", {}).items() if word != "deselected"]
+        counts += [
+            f"{'with' if found[key] else 'WITHOUT'} {words}" for key, words in _FAST_PATHS.items() if key in found
+        ]
         print(f"{name}: {', '.join([verdict, *counts])} ({found['wall_seconds']:.0f} s)", flush=True)
     write_json(file, figures)
     failed, undone = ([name for name in checks if key in figures[name]] for key in ("failed", "not_run"))

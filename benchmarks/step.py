@@ -7,14 +7,19 @@ import copy
 import os
 import sys
 from collections.abc import Callable
+from functools import partial
 from statistics import fmean
+from types import SimpleNamespace
 from typing import Any
+from unittest.mock import patch
 
 import torch
 
+from taxoscope.kernels import runtime
 from taxoscope.methods.backbones.building import build_backbone
 from taxoscope.trainer import recipes
 from taxoscope.trainer.config import Config
+from taxoscope.trainer.device.graphs import Recording, Replayer
 from taxoscope.trainer.device.hardware import has_bfloat16
 
 from .measuring import DEVICE, ON_GPU, apart, peak_gb, race, ratio, report
@@ -45,6 +50,28 @@ def bare_stepper(config: Config) -> Callable[[], None]:
     return step
 
 
+def _watching(kind: type, name: str) -> Any:
+    return patch.object(kind, name, autospec=True, side_effect=getattr(kind, name))
+
+
+def paths_taken(step: Callable[[], object]) -> dict[str, Any]:
+    """Watch two more steps, because graphs and kernels give way to plain torch with no more than a warning."""
+    library, launched = runtime.library, set[str]()
+
+    def launch(device: torch.device, name: str, *rest: Any) -> None:
+        library(device).launch(name, *rest)
+        launched.add(name)
+
+    with (
+        _watching(Replayer, "__call__") as asked,
+        _watching(Recording, "forward") as replayed,
+        patch.object(runtime, "library", lambda device: SimpleNamespace(launch=partial(launch, device))),
+    ):
+        step(), step()
+    graphs = 0 < replayed.call_count == asked.call_count
+    return {"cuda_graphs": graphs, "fused_kernels": bool(launched), "kernels_launched": sorted(launched)}
+
+
 def measure(recipe: str, batch: int, memory_only: bool) -> dict[str, Any]:
     from . import eager
     from .setups import real_loop
@@ -68,6 +95,7 @@ def measure(recipe: str, batch: int, memory_only: bool) -> dict[str, Any]:
             "eager_over_whole": ratio(times, "eager", "whole") if "eager" in times else None,
             "data_wait_share": sum(line["data_wait_seconds"] for line in lines) / len(lines) / fmean(times["whole"]),
             "precision": "bf16" if loop.method.final.backbone.mixed_precision else "fp32",
+            **paths_taken(works["whole"]),
         }
 
 

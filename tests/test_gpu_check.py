@@ -5,6 +5,8 @@ import os
 import subprocess
 import sys
 import zipfile
+from contextlib import closing
+from unittest import mock
 
 import psutil
 import pytest
@@ -13,6 +15,7 @@ from helpers import ROOT, command, wait_until
 from benchmarks import gpu_bundle
 from benchmarks.gpu_bundle import Refused, install, replace
 from benchmarks.gpu_check import plan
+from benchmarks.suite import GPU_SUITE
 
 # In a process of its own, since the runner kills every descendant.
 RUNNER = """
@@ -108,6 +111,41 @@ def test_the_most_telling_checks_come_first():
     assert order == [*first.split(), "two_gpus", "saving"]
 
 
+def test_every_gpu_test_is_collected_with_only_what_the_bundle_brings(tmp_path):
+    absent = {*gpu_bundle._UNUSED, "botocore", "faiss", "megadetector", "moto", "onnxruntime", "pandas", "playwright"}
+    blocked = {name.replace("-", "_"): None for name in absent}
+    (tmp_path / "sitecustomize.py").write_text(f"import sys; sys.modules.update({blocked})")
+    words = [word for word in plan(GPU_SUITE)["other_tests"].words if not word.startswith("--ignore=") and word != "-v"]
+    paths = {"PYTHONPATH": f"{tmp_path}:{ROOT}"}
+    listed = command(*words, "--collect-only", "-q", prefix=[sys.executable], cwd=ROOT, env=paths).stdout
+    files = {line.partition("::")[0].rpartition("/")[2] for line in listed.splitlines() if "::" in line}
+    assert files >= {"test_fused.py", "test_operators.py", "test_views.py", "test_graphs.py", "test_on_gpu.py"}
+
+
+def watched_steps(data, run, graphs):
+    import torch.distributed as dist
+
+    from benchmarks.step import paths_taken
+    from taxoscope.kernels.operators import choose
+    from taxoscope.trainer import recipes
+    from taxoscope.trainer.assembly import make_loop, make_method
+    from taxoscope.trainer.job import prepare
+    from taxoscope.trainer.ranks.group import join
+
+    job = prepare(recipes.load("digits_tida", {"train.batch_size": 4, "train.steps": 9}), str(data), run, 1)
+    with join(dist.HashStore()) as group, mock.patch.dict(os.environ, TAXOSCOPE_GRAPHS=graphs):
+        loop = make_loop(job, group, make_method(job, group, choose(group.device)), start=None)
+        with closing(loop.steps(0, lambda: False)) as steps:
+            next(steps)
+            return paths_taken(lambda: next(steps))
+
+
+def test_a_steps_figures_say_whether_graphs_and_kernels_ran(pretend_gpu, digits, tmp_path):
+    fast, plain = (pretend_gpu(watched_steps, digits, tmp_path, graphs) for graphs in "10")
+    assert (fast["cuda_graphs"], plain["cuda_graphs"], fast["fused_kernels"]) == (True, False, True)
+    assert any("sinkhorn" in name for name in fast["kernels_launched"])
+
+
 def test_a_hang_or_a_failure_costs_only_its_own_check(tmp_path):
     (tmp_path / "test_broken.py").write_text("import absent")
     (tmp_path / "test_skipped.py").write_text("import pytest\ndef test(): pytest.skip()")
@@ -116,16 +154,16 @@ def test_a_hang_or_a_failure_costs_only_its_own_check(tmp_path):
         "orphan": [["-c", orphan], 600],
         "hang": [["-c", HANG], 0.5],
         "tests": [["-m", "pytest", "--continue-on-collection-errors", str(tmp_path)], 600],
-        "figures": [["-c", """print('{"ratio": 2}'); print('{a late warning}')"""], 600],
+        "figures": [["-c", """print('{"ratio": 2, "cuda_graphs": false}'); print('{a late warning}')"""], 600],
     }
     done = command(prefix=running(tmp_path, checks), cwd=ROOT, status=1, env={"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"})
     assert results(tmp_path) == {
         "orphan": {},
         "hang": {"failed": "stopped after 0.5 s"},
         "tests": {"tests": {"skipped": 1, "error": 1}, "failed": "exit status 1"},
-        "figures": {"ratio": 2},
+        "figures": {"ratio": 2, "cuda_graphs": False},
     }
-    assert "Failed: hang, tests." in done.stdout
+    assert "Failed: hang, tests." in done.stdout and "figures: ok, WITHOUT CUDA graphs" in done.stdout
     assert not psutil.pid_exists(int((tmp_path / "gpu-check.log").read_text().splitlines()[2]))
 
 
