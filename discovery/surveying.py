@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from ..console import say, warn
-from ..data.faults import inspect_shards
+from ..data.faults import inspect_shards, inspect_share
 from ..data.ids import Ids
 from ..data.loading.augment.views import Views
 from ..data.loading.loader import Loader
@@ -20,9 +20,10 @@ from ..methods.discover.network import discovery_backbone
 from ..methods.settings import DiscoverSettings, ModelSettings
 from ..methods.survey.categories import survey
 from ..methods.survey.sampling import sample
-from ..storage import refresh
+from ..storage import cache_folder, refresh
 from ..trainer.inputs import fill_together, make_loader
 from ..trainer.job import Job
+from ..trainer.ranks.folders import ranks_sharing
 from ..trainer.ranks.group import Group
 from .continuity import categories_before
 from .features import feature_cache, read_features
@@ -61,6 +62,14 @@ def _feature_loader(job: Job, group: Group, ids: Ids, told_to_stop: Callable[[],
     cache = feature_cache(loader, backbone, config.train.precision)
     loader.cached = fill_together(cache, [(ids, 1)], group, told_to_stop)
     return loader
+
+
+def _inspect_together(job: Job, group: Group) -> None:
+    """Only the first rank reads the records, so they are made by the ranks that have its cache."""
+    peers = ranks_sharing(cache_folder(lasting=True), group)
+    if peers[0] == 0 and len(peers) > 1:
+        inspect_share(job.shards, peers.index(group.ranks.index), len(peers))
+    group.control.exchange(None)
 
 
 def _warn_of_scale(known: int, told: int | None) -> None:
@@ -122,6 +131,8 @@ def surveyed(job: Job, group: Group, told_to_stop: Callable[[], bool], embedded:
     if (estimate := group.control.on_first(stored)) is None:
         ids = sample(pools.labelled, pools.unlabelled, pools.labels, job.shards.index["digest"])
         loader = replace(embedded, rank=0, ranks=1) if embedded else _feature_loader(job, group, ids, told_to_stop)
+        if discovering:
+            _inspect_together(job, group)
 
         def conduct() -> dict[str, Any]:
             began = time.monotonic()

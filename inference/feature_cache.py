@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..console import progress
 from ..data.loading.pixels import as_floats, upload
 from ..data.shards.manifest import digest
 from ..data.sources.images import Frame
@@ -54,12 +55,14 @@ class FeatureCache:
         return cache_folder(lasting=True) / self._name
 
     def _refresh(self) -> None:
-        digests = {}
-        for path in sorted(self._folder.glob("view-0-*.npy")):
-            if path in self._digests:
-                digests[path] = self._digests[path]
-            elif (segment := open_segment(path, self._entry)) is not None:
-                digests[path] = np.array(segment["digest"])
+        paths = sorted(self._folder.glob("view-0-*.npy"))
+        unread = [path for path in paths if path not in self._digests]
+        with progress("Opening the cache", len(unread)) as show:
+            for done, path in enumerate(unread, 1):
+                if (segment := open_segment(path, self._entry)) is not None:
+                    self._digests[path] = np.array(segment["digest"])
+                show(done, "")
+        digests = {path: self._digests[path] for path in paths if path in self._digests}
         self._digests, self._checked = digests, self._checked & digests.keys()
         self._small = _Index({path: own for path, own in digests.items() if _SMALL in path.name})
         if list(full := {path: own for path, own in digests.items() if _SMALL not in path.name}) != self._full.paths:

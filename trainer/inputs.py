@@ -1,7 +1,6 @@
 """A job's loader, over its images or over the cached output of its frozen trunk."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 import torch
 
@@ -16,10 +15,9 @@ from ..methods.method import Classifier
 from .device.hardware import decode_workers, use_bfloat16
 from .device.rendering import choose_renderer
 from .job import Job
+from .ranks.folders import ranks_sharing
+from .ranks.group import Group
 from .trunk_cache import Needs, TrunkCache
-
-if TYPE_CHECKING:
-    from .ranks.group import Group
 
 
 def make_loader(job: Job, device: torch.device, ranks: Ranks) -> Loader:
@@ -31,22 +29,23 @@ def make_loader(job: Job, device: torch.device, ranks: Ranks) -> Loader:
     )
 
 
-def fill_together(cache: TrunkCache, needs: Needs, group: "Group", told_to_stop: Callable[[], bool]) -> TrunkCache:
-    """The ranks of each node share out what its cache lacks."""
-    cache.fill(needs, *group.on_node, told_to_stop)
+def fill_together(cache: TrunkCache, needs: Needs, group: Group, told_to_stop: Callable[[], bool]) -> TrunkCache:
+    """Share out what a cache lacks among the ranks that have it in common, on one node or on all."""
+    peers = ranks_sharing(cache.folder, group)
+    cache.fill(needs, peers.index(group.ranks.index), len(peers), told_to_stop)
     if any(group.control.exchange(told_to_stop())):
         raise Stopped("Stopped while caching. What was cached is kept, and the same command resumes.")
     return cache.open()
 
 
-def stored_loader(job: Job, classifier: Classifier, description: Description, needs: Needs) -> Loader:
-    """For one process that uses a stored model, which is moved to the loader's device."""
-    device = best_device()
-    classifier.to(device).backbone.mixed_precision = use_bfloat16(job.config.train.precision, device)
-    loader = make_loader(job, device, Ranks())
+def stored_loader(
+    job: Job, classifier: Classifier, description: Description, needs: Needs, group: Group | None = None
+) -> Loader:
+    """Return a loader for a stored model, which is moved to its device. With a `group`, it gives this rank's share."""
+    group = group or Group(Ranks(), best_device())
+    classifier.to(group.device).backbone.mixed_precision = use_bfloat16(job.config.train.precision, group.device)
+    loader = make_loader(job, group.device, group.ranks)
     loader.side = description.decoded_side
     if views := job.config.method.cached_views():
-        cache = TrunkCache(loader, classifier.backbone, views)
-        cache.fill(needs)
-        loader.cached = cache.open()
+        loader.cached = fill_together(TrunkCache(loader, classifier.backbone, views), needs, group, lambda: False)
     return loader

@@ -5,7 +5,7 @@ augmentation. So runs with other seeds, splits or methods share them. View 0 is 
 """
 
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from itertools import cycle
 from pathlib import Path
 from typing import Any, Self
@@ -21,6 +21,7 @@ from ..data.loading.loader import Loader
 from ..data.loading.pixels import upload
 from ..data.loading.prefetch import ahead
 from ..data.randomness import SampleRng
+from ..data.shards.derived import own_images, places_in
 from ..errors import Failed, TaxoscopeError
 from ..inference.segments import cache_name, entry_type, is_intact, open_segment, write_segment
 from ..methods.backbones.building import Backbone
@@ -43,48 +44,44 @@ class TrunkCache:
         self._entry, self._whole = entry_type(tuple(shape)), len(shape) == 1
         seen = (loader.views.frame,) if self._whole else (loader.views, loader.side)
         self.name = name or cache_name(trunk, *seen)
-        self._folder = cache_folder(lasting=self._whole) / f"{'features' if self._whole else 'trunk'}-{self.name}"
-        self._folder.mkdir(exist_ok=True)
-        self._checked: set[Path] = set()
+        self.folder = cache_folder(lasting=self._whole) / f"{'features' if self._whole else 'trunk'}-{self.name}"
+        self.folder.mkdir(exist_ok=True)
+        self._unique, self._copy_of = np.unique(self._digests, return_inverse=True)
+        self._read: set[Path] = set()
+        self._segments: list[tuple[Path, int]] = []  # with the offset of the first entry; too many to keep open
+        self._where = np.full((views, len(self._unique), 2), -1, np.int32)  # a segment and its row, by view and digest
+        self._features = np.empty((len(self._unique) * self._whole, *self._entry["tokens"].shape), np.float16)
         self.open()
 
-    def _files(self, view: int) -> Iterator[Path]:
-        """Those that appear meanwhile too, since `predict` merges its small ones."""
-        done = set[Path]()
-        while paths := sorted({*self._folder.glob(f"view-{view}-*.npy")} - done):
-            yield from paths
-            done.update(paths)
+    def _unread(self) -> list[tuple[int, Path]]:
+        by_view = (sorted({*self.folder.glob(f"view-{view}-*.npy")} - self._read) for view in range(self._views))
+        return [(view, path) for view, paths in enumerate(by_view) for path in paths]
 
     def open(self) -> Self:
-        """Find what is stored. `_where[view, id]` is a segment and a row in it, or -1."""
-        self._segments: list[tuple[Path, int]] = []  # with the offset of the first entry; too many to keep open
-        self._where = np.full((self._views, len(self._digests), 2), -1, np.int32)
-        unique, self._copy_of = np.unique(self._digests, return_inverse=True)
-        self._features = np.empty((len(unique) * self._whole, *self._entry["tokens"].shape), np.float16)
-        for view in range(self._views):
-            where = np.full((len(unique), 2), -1, np.int32)
-            for path in self._files(view):
-                if (segment := self._sound(path, unique)) is None:
-                    continue
-                places = unique.searchsorted(segment["digest"]).clip(max=len(unique) - 1)
-                rows = np.flatnonzero(unique[places] == segment["digest"])
-                where[places[rows], 0], where[places[rows], 1] = len(self._segments), rows
-                self._segments.append((path, segment.offset))
-                if self._whole:
-                    self._features[places[rows]] = segment["tokens"][rows]
-            self._where[view] = where[self._copy_of]
+        """Find what has been stored since the last call. Each file is read once."""
+        while files := self._unread():  # more may appear meanwhile, since `predict` merges its small ones
+            with progress("Opening the cache", len(files)) as show:
+                for done, (view, path) in enumerate(files, 1):
+                    self._read.add(path)
+                    self._take(view, path)
+                    show(done, "")
         return self
 
-    def _sound(self, path: Path, wanted: np.ndarray) -> np.memmap | None:
-        """A segment that has some `wanted` image. A damaged one is removed, so that its entries are made again."""
-        if (segment := open_segment(path, self._entry)) is not None:
-            if not np.isin(segment["digest"], wanted).any():
-                return None
-            if path in self._checked or is_intact(segment, path):
-                self._checked.add(path)
-                return segment
-        path.unlink(missing_ok=True)
-        return None
+    def _take(self, view: int, path: Path) -> None:
+        """Note a segment's entries for images that have none yet. A damaged one is removed, to be made again."""
+        if (segment := open_segment(path, self._entry)) is None:
+            return path.unlink(missing_ok=True)
+        entries = np.asarray(segment)  # which is indexed faster than a memory map
+        rows, places = places_in(self._unique, entries["digest"])
+        if not (new := self._where[view, places, 0] < 0).any():
+            return
+        if not is_intact(entries, path):
+            return path.unlink(missing_ok=True)
+        rows, places = rows[new], places[new]
+        self._where[view, places, 0], self._where[view, places, 1] = len(self._segments), rows
+        self._segments.append((path, segment.offset))
+        if self._whole:
+            self._features[places] = entries["tokens"][rows]
 
     @torch.no_grad()
     def _store(self, ids: Ids, view: int, show: Callable[[int, str], None], done: int) -> None:
@@ -104,7 +101,7 @@ class TrunkCache:
         entries["tokens"] = torch.cat(outputs).cpu().numpy()
         if not np.isfinite(entries["tokens"]).all():
             raise TaxoscopeError("model.backbone gives features that are not finite in float16. Check its weights.")
-        write_segment(self._folder, view, entries)
+        write_segment(self.folder, view, entries)
 
     def fill(
         self, needs: Needs, rank: int = 0, ranks: int = 1, told_to_stop: Callable[[], bool] = lambda: False
@@ -113,20 +110,20 @@ class TrunkCache:
         per_segment = max(1, min(_SEGMENT_BYTES // self._entry.itemsize, _SEGMENT_CHUNKS * self._loader.chunk_size))
         work, wanted, missing = [], 0, 0
         for view in range(self._views):
-            ids = np.unique(np.concatenate([ids if view < views else ids[:0] for ids, views in needs]))
+            ids = np.sort(np.concatenate([ids if view < views else ids[:0] for ids, views in needs]))
             ids = np.sort(ids[np.unique(self._copy_of[ids], return_index=True)[1]])
-            absent = ids[self._where[view, ids, 0] < 0]
-            mine = absent[absent % ranks == rank]  # by id, so ranks agree even if they looked at different times
+            absent = ids[self._where[view, self._copy_of[ids], 0] < 0]
+            mine = own_images(self._digests, absent, rank, ranks)
             work += [(mine[start : start + per_segment], view) for start in range(0, len(mine), per_segment)]
             wanted, missing = wanted + len(ids), missing + len(absent)
         gigabytes = self._entry.itemsize / 2**30
         size, new = wanted * gigabytes, missing * gigabytes
         if not self._whole:
-            say(f"Trunk cache in {self._folder}: {size:.2f} GB, of which {new:.2f} GB is new.")
+            say(f"Trunk cache in {self.folder}: {size:.2f} GB, of which {new:.2f} GB is new.")
         elif missing:
-            say(f"Embedding {missing:,} images. {wanted - missing:,} are already in {self._folder}.")
-        if missing * self._entry.itemsize > shutil.disk_usage(self._folder).free:
-            raise Failed(f"{self._folder} has no room for that. Set TAXOSCOPE_CACHE, or lower method.cache_views.")
+            say(f"Embedding {missing:,} images. {wanted - missing:,} are already in {self.folder}.")
+        if missing * self._entry.itemsize > shutil.disk_usage(self.folder).free:
+            raise Failed(f"{self.folder} has no room for that. Set TAXOSCOPE_CACHE, or lower method.cache_views.")
         with progress("Embedding" if self._whole else "Caching", sum(len(ids) for ids, _ in work)) as show:
             done = 0
             for ids, view in work:
@@ -137,14 +134,15 @@ class TrunkCache:
 
     def fetch(self, ids: Ids, views: tuple[View, ...], rngs: list[SampleRng]) -> Any:
         """An image's weak views are stored ones in turn, the evaluation's among them."""
-        if self._whole and self._where[0, ids].min() >= 0:
-            return self._features[self._copy_of[ids]][None]
+        places = self._copy_of[ids]
+        if self._whole and self._where[0, places].min() >= 0:
+            return self._features[places][None]
         drawn = cycle(rngs[0].permutations("stored views", self._views).T)
         tokens = np.empty((len(views), len(ids), *self._entry["tokens"].shape), np.float16)
         for place, kind in enumerate(views):
-            where = self._where[0 if kind == "centre" else next(drawn), ids]
+            where = self._where[0 if kind == "centre" else next(drawn), places]
             if where.min() < 0:
-                raise Failed(f"Files have gone from {self._folder}. The same command makes them again.")
+                raise Failed(f"Files have gone from {self.folder}. The same command makes them again.")
             for row, (segment, entry) in enumerate(where.tolist()):
                 path, start = self._segments[segment]
                 stored = np.fromfile(path, self._entry, 1, offset=start + entry * self._entry.itemsize)
