@@ -60,7 +60,7 @@ class Problem:
 
         def loss() -> Tensor:
             with torch.no_grad():
-                table = heads.targets(heads.cosines(self.weak, self.prototypes), prior, positions, labels)
+                table = heads.targets(heads.cosines(self.weak, self.prototypes), prior, labels)
             losses = heads.losses(self.features, self.prototypes, table, self.temperatures, self.rows, self.weight)
             return losses[: 3 * batch].sum() / (3 * batch) + 0.33 * losses[3 * batch :, :3].sum() / batch
 

@@ -61,9 +61,7 @@ def _gradient(network: Any, tokens: Any, weights: Weights) -> Weights:
     """`network` steps at a rate of 1."""
     start, rows = {name: weight.detach().requires_grad_() for name, weight in weights.items()}, len(tokens.first) // 2
     with torch.enable_grad():
-        stepped = network.inner_step(
-            network.embed(tokens, start, Ranks(), [(rows, rows)]), start, TEACHER_END, Ranks(), False
-        )
+        stepped = network.inner_step(network.embed(tokens, start, Ranks(), [rows]), start, TEACHER_END, Ranks(), False)
     return {name: weights[name] - stepped[name] for name in weights}
 
 

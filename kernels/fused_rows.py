@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .collectives import ALONE, Ranks
 from .runtime import BLOCK, Field, launch, strided
 
 WARP, MAX_SEGMENTS = 32, 16  # as in csrc/common.cuh
@@ -30,7 +31,9 @@ def _check(sizes: Sequence[int], first: Tensor, *others: Tensor) -> None:
     torch._check(all(other.device == first.device for other in others), lambda: "the inputs are on different devices")
 
 
-def _assignments(scores: Tensor, log_prior: Tensor, sizes: Sequence[int], epsilon: float, iterations: int) -> Tensor:
+def _assignments(
+    scores: Tensor, log_prior: Tensor, sizes: Sequence[int], epsilon: float, iterations: int, *_: int
+) -> Tensor:
     _check(sizes, scores, log_prior)
     torch._check(
         scores.dim() == 3 and log_prior.shape == scores.shape[::2], lambda: "the prior is not (views, columns)"
@@ -39,9 +42,20 @@ def _assignments(scores: Tensor, log_prior: Tensor, sizes: Sequence[int], epsilo
     return scores.new_empty(scores.shape, dtype=torch.float32)
 
 
+def _join(shifts: Tensor, before: Tensor | None, ranks: Ranks) -> Tensor:
+    """Turn the column shifts that suit this rank's rows alone into those for all rows, in place, and return a copy.
+
+    The shifts of the iteration `before` are near enough to the new ones to keep the sum over ranks in range.
+    """
+    reference = -ranks.max(-shifts) if before is None else before
+    joined = reference - ranks.sum((reference - shifts).exp_()).log_()
+    shifts.copy_(joined)
+    return joined
+
+
 @torch.library.custom_op("taxoscope::sinkhorn", mutates_args=())
 def sinkhorn_operator(
-    scores: Tensor, log_prior: Tensor, sizes: Sequence[int], epsilon: float, iterations: int
+    scores: Tensor, log_prior: Tensor, sizes: Sequence[int], epsilon: float, iterations: int, rank: int, ranks: int
 ) -> Tensor:
     out = _assignments(scores, log_prior, sizes, epsilon, iterations)
     views, rows, width = scores.shape
@@ -49,9 +63,12 @@ def sinkhorn_operator(
     team, blocks = _teams(views * rows * len(sizes), sizes)
     fields: list[Field] = [*strided(scores), *strided(log_prior), *_segments(sizes), views, rows, team, 1 / epsilon]
     fields += [row_shifts.data_ptr(), column_shifts.data_ptr()]
+    joined = None
     for iteration in range(iterations):
         turn = [*fields, iteration == 0, out.data_ptr() if iteration == iterations - 1 else 0]
         launch("sinkhorn_columns", out.device, views * -(-width // WARP), turn)
+        if ranks > 1:
+            joined = _join(column_shifts, joined, Ranks(rank, ranks))
         launch("sinkhorn_rows", out.device, blocks, turn)
     return out
 
@@ -125,8 +142,11 @@ cross_entropy_operator.register_autograd(_differentiate, setup_context=_remember
 cross_entropy_backward.register_fake(lambda upstream, logits, *_: logits.new_empty(logits.shape, dtype=torch.float32))
 
 
-def sinkhorn(scores: Tensor, log_prior: Tensor, sizes: Sequence[int], epsilon: float, iterations: int) -> Tensor:
-    assigned: Tensor = sinkhorn_operator(scores.detach(), log_prior.detach(), sizes, epsilon, iterations)
+def sinkhorn(
+    scores: Tensor, log_prior: Tensor, sizes: Sequence[int], epsilon: float, iterations: int, ranks: Ranks = ALONE
+) -> Tensor:
+    inputs = scores.detach(), log_prior.detach()
+    assigned: Tensor = sinkhorn_operator(*inputs, sizes, epsilon, iterations, ranks.index, ranks.count)
     return assigned
 
 

@@ -1,16 +1,17 @@
-"""Nearest neighbours and plain k-means of unit vectors, by Faiss. No other file imports it."""
+"""Exact nearest neighbours of unit vectors, by Faiss. No other file imports it."""
 
 from functools import cache
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
+from ..console import progress
+from .collectives import ALONE, Ranks
 from .cuda_support import has_usable_gpu
 
-_CELLS = 2**24  # of one block of similarities, without Faiss
-_ROUNDS = 15
+_CELLS = {"cpu": 2**24, "cuda": 2**28}  # of one block of similarities, without Faiss
+_BETWEEN_SIGNS = 2**29  # pairs of a query and a row that are compared between two signs of progress
 _OLDEST_GPU = (7, 0)  # faiss-gpu holds machine code from here to 9.0, and PTX for later ones
 
 
@@ -28,43 +29,52 @@ def _gpu_resources() -> Any:
     return _faiss().StandardGpuResources()
 
 
-def _on_gpu() -> bool:
-    """Faiss aborts the process on a CUDA error, so torch is asked first."""
-    return has_usable_gpu() and torch.cuda.get_device_capability(0) >= _OLDEST_GPU and _faiss().get_num_gpus() > 0
+def _gpu() -> int | None:
+    """Return this rank's own GPU, if Faiss can use it. Faiss aborts on a CUDA error, so torch is asked first."""
+    if not (has_usable_gpu() and _faiss().get_num_gpus()):
+        return None
+    gpu = torch.cuda.current_device()
+    return gpu if torch.cuda.get_device_capability(gpu) >= _OLDEST_GPU else None
 
 
 def engine() -> str:
     if not _faiss():
         return "torch, since Faiss is not installed"
-    return "Faiss on the GPU" if _on_gpu() else "Faiss on the CPU"
+    return "Faiss on the CPU" if _gpu() is None else "Faiss on the GPU"
 
 
-def search(queries: Tensor, rows: Tensor, count: int) -> Tensor:
-    """(queries, count): the nearest of `rows` by inner product. Exact."""
-    if not (faiss := _faiss()):
-        return torch.cat([(part @ rows.T).topk(count).indices for part in queries.split(_CELLS // len(rows) + 1)])
-    index = faiss.IndexFlatIP(rows.shape[1])
-    if _on_gpu():
-        index = faiss.index_cpu_to_gpu(_gpu_resources(), 0, index)
-    index.add(rows.contiguous().numpy())
-    return torch.from_numpy(index.search(queries.contiguous().numpy(), count)[1])
+class Index:
+    """Rows to search among. Torch searches those that are on a GPU which Faiss cannot use."""
+
+    def __init__(self, rows: Tensor) -> None:
+        self._rows, self._index = rows, None
+        if (faiss := _faiss()) and ((gpu := _gpu()) is not None or not rows.is_cuda):
+            index = faiss.IndexFlatIP(rows.shape[1])
+            self._index = index if gpu is None else faiss.index_cpu_to_gpu(_gpu_resources(), gpu, index)
+            self._index.add(rows.cpu().contiguous().numpy())
+
+    def search(self, queries: Tensor, count: int) -> Tensor:
+        """Return the (queries, count) indices of the nearest rows by inner product, on the queries' device."""
+        if self._index:
+            found = self._index.search(queries.cpu().contiguous().numpy(), count)[1]
+            return torch.from_numpy(found).to(queries.device)
+        parts = queries.split(_CELLS[queries.device.type] // len(self._rows) + 1)
+        return torch.cat([(part @ self._rows.T).topk(count).indices for part in parts])
 
 
-def nearest(rows: Tensor, count: int) -> Tensor:
-    """(rows, count): each row's nearest others by inner product, or all others if they are fewer. Exact."""
-    found = search(rows, rows, min(count + 1, len(rows)))
-    own = found == torch.arange(len(rows))[:, None]  # not always first: a copy of the row ties with it
+def search(queries: Tensor, rows: Tensor, count: int, ranks: Ranks = ALONE) -> Tensor:
+    """Return the (queries, count) indices of the nearest `rows`. All ranks give the same, and each does its share."""
+    index, own = Index(rows), queries[ranks.share(len(queries))]
+    parts, found = own.split(max(1024, _BETWEEN_SIGNS // max(1, len(rows)))), []
+    with progress("Finding neighbours", len(parts) * (len(parts) > 1)) as show:
+        for part in parts:
+            found.append(index.search(part, count))
+            show(len(found), "")
+    return ranks.gather(torch.cat(found), len(queries))
+
+
+def nearest(rows: Tensor, count: int, ranks: Ranks = ALONE) -> Tensor:
+    """Return the (rows, count) indices of each row's nearest others, or of all others if they are fewer."""
+    found = search(rows, rows, min(count + 1, len(rows)), ranks)
+    own = found == torch.arange(len(rows), device=rows.device)[:, None]  # not always first: a copy ties with it
     return found.gather(1, own.to(torch.int8).argsort(dim=1, stable=True)[:, :-1])
-
-
-def k_means(rows: Tensor, centres: Tensor) -> Tensor:
-    """Each row's cluster, after spherical k-means from `centres`. It splits one category, so it stays on the CPU."""
-    if faiss := _faiss():
-        options = {"min_points_per_centroid": 1, "max_points_per_centroid": len(rows)}
-        means = faiss.Kmeans(rows.shape[1], len(centres), niter=_ROUNDS, spherical=True, **options)
-        means.train(rows.contiguous().numpy(), init_centroids=centres.contiguous().numpy())
-        centres = torch.from_numpy(means.centroids)
-    else:
-        for _ in range(_ROUNDS):
-            centres = F.normalize(torch.zeros_like(centres).index_add_(0, search(rows, centres, 1)[:, 0], rows))
-    return search(rows, centres, 1)[:, 0]

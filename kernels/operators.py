@@ -16,7 +16,7 @@ class Operators(NamedTuple):
     name: str
     reason: str
     affinity: Callable[[Tensor, Tensor, Sequence[int], bool], Tensor] = torch_forms.affinity
-    sinkhorn: Callable[[Tensor, Tensor, Sequence[int], float, int], Tensor] = torch_forms.sinkhorn
+    sinkhorn: Callable[..., Tensor] = torch_forms.sinkhorn
     soft_cross_entropy: Callable[[Tensor, Tensor, Tensor, Sequence[int], Sequence[int]], Tensor] = (
         torch_forms.soft_cross_entropy
     )

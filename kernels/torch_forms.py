@@ -10,6 +10,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from .collectives import ALONE, Ranks
+
 
 def _wide(x: Tensor) -> Tensor:
     return x.to(torch.promote_types(x.dtype, torch.float32))
@@ -32,19 +34,23 @@ def affinity(features: Tensor, prototypes: Tensor, sizes: Sequence[int], aligned
     return torch.cat(columns, dim=1)
 
 
-def sinkhorn(scores: Tensor, log_prior: Tensor, sizes: Sequence[int], epsilon: float, iterations: int) -> Tensor:
+def sinkhorn(
+    scores: Tensor, log_prior: Tensor, sizes: Sequence[int], epsilon: float, iterations: int, ranks: Ranks = ALONE
+) -> Tensor:
     """Assign (views, rows, sum(sizes)) scores to prototypes, each view and level on its own.
 
-    Every row of a level sums to 1, and the columns' totals approach the prior, (views, sum(sizes)),
-    which need not be normalised. Working with logarithms keeps any finite scores finite.
+    Every row of a level sums to 1, and the columns' totals over all ranks' rows approach the prior,
+    (views, sum(sizes)), which need not be normalised. Only those totals cross between ranks, as in SwAV.
+
+    The plan is kept as logarithms, so any finite scores stay finite. A column's total cannot underflow: it starts at 1
+    or more, and scaling the rows leaves it at least its share of the prior.
     """
-    assigned = []
-    for level, prior in zip(scores.detach().split(list(sizes), -1), log_prior.split(list(sizes), -1), strict=True):
-        plan = _wide(level) / epsilon
-        for _ in range(iterations):
-            plan = plan.log_softmax(dim=1).add_(prior[:, None]).log_softmax(dim=2)
-        assigned.append(plan.softmax(dim=2))
-    return torch.cat(assigned, dim=-1)
+    plan = _wide(scores.detach()) / epsilon
+    plan -= ranks.max(plan.amax(dim=1, keepdim=True))
+    for _ in range(iterations):
+        plan += log_prior[:, None] - ranks.sum(plan.exp().sum(dim=1, keepdim=True)).log()
+        plan = torch.cat([level.log_softmax(dim=2) for level in plan.split(list(sizes), dim=2)], dim=2)
+    return plan.exp_()
 
 
 def soft_cross_entropy(

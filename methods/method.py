@@ -58,8 +58,16 @@ class Context(NamedTuple):
 
 class Outcome(NamedTuple):
     terms: Tensor  # weighted, so they sum to the loss; the mean over ranks is the global batch's
-    features: Tensor  # of the global batch's unlabelled images, detached, to watch for collapse
+    features: Tensor  # of this rank's unlabelled images, detached, to watch for collapse
     choices: Tensor  # the category that the model gives each of them
+
+
+class Preparation(NamedTuple):
+    """What `Method.prepare` costs, for a dry run's estimate."""
+
+    images: int = 0  # that it scans, over all ranks
+    cosines: int = 0  # between two features, over all ranks
+    memory: int = 0  # bytes of features on each rank
 
 
 class Classifier(nn.Module, ABC):
@@ -132,6 +140,10 @@ class Method(nn.Module, ABC):
 
     def prepare(self, scan: Scan) -> None:
         """Look at the data before the first step of a run."""
+
+    def preparation(self) -> Preparation | None:
+        """Say what `prepare` costs. Without an answer, a dry run carries it out in full."""
+        return None
 
     def rate_share(self, parameter: str) -> float:
         """The share of the learning rate that the named parameter gets."""

@@ -24,7 +24,7 @@ for name in [name for name in os.environ if name.startswith("SLURM_")]:  # the t
 
 # Starting Python with torch is most of what a test can cost.
 STARTERS = {"rank", "pretend_gpu", "one_rank", "two_ranks", "build_driver", "slurm", "study", "unbroken"}  # fixtures
-STARTERS |= {"command", "start", "forked", "Launch", "subprocess", "Popen", "inside"}  # helpers
+STARTERS |= {"command", "start", "forked", "on_ranks", "Launch", "subprocess", "Popen", "inside"}  # helpers
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -94,3 +94,25 @@ def forked(*arguments, **options):
         done = launch.wait()
     assert done.returncode == 0, done.stdout + done.stderr
     return done
+
+
+def _one_of(rank, count, folder, function, arguments):
+    import torch
+
+    from taxoscope.kernels.collectives import Ranks
+
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    torch.distributed.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=count)
+    torch.save(function(Ranks(rank, count), *arguments), f"{folder}/{rank}.pt")
+    torch.distributed.barrier()
+    os._exit(0)
+
+
+def on_ranks(function, count, *arguments):
+    """Return the tensors that `function(ranks, *arguments)` gives on each of `count` ranks."""
+    import torch
+
+    with tempfile.TemporaryDirectory() as folder:
+        given = count, folder, function, arguments
+        torch.multiprocessing.start_processes(_one_of, given, count, start_method=FORKS.get_start_method())
+        return [torch.load(f"{folder}/{rank}.pt") for rank in range(count)]

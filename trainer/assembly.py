@@ -57,5 +57,6 @@ def make_loop(
     saver = Saver(job.run, method, engine, group, config.checkpoint.keep)
     settled = min(round(max(config.train.warmup, 0.25) * config.train.steps), 5000)
     watched_from = settled if method.can_collapse else config.train.steps + 1
-    health = Health(method.term_names, config.class_count, group.ranks, watched_from)
+    images = (method.streams.get("unlabelled") or method.streams["labelled"]).size
+    health = Health(method.term_names, config.class_count, images, group.ranks, watched_from)
     return Loop(job, group, method, engine, loader, saver, health)

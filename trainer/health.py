@@ -17,13 +17,16 @@ IMAGES_PER_CLASS = 30  # seen before a prototype that won none is called empty
 
 
 class Health:
-    def __init__(self, names: list[str], classes: int, ranks: Ranks, settled: int) -> None:
-        """Warnings wait for step `settled`, since an untrained network looks collapsed too."""
+    def __init__(self, names: list[str], classes: int, images: int, ranks: Ranks, settled: int) -> None:
+        """A step has `images` that can win a prototype. Warnings wait for step `settled`, since an untrained network
+        looks collapsed too.
+        """
         self._names, self._classes, self._ranks, self._settled = names, classes, ranks, settled
         self._terms: list[Tensor] = []
         self._choices: list[Tensor] = []
         self._features = torch.empty(0)
         self._wins = torch.zeros(classes, dtype=torch.int64)
+        self._images, self._seen = images, 0
         self._warned: set[str] = set()
 
     def add(self, outcome: Outcome) -> None:
@@ -38,7 +41,8 @@ class Health:
     def check(self, step: int) -> dict[str, float]:
         """The metrics of `step`, the last one added. Every rank raises if any rank's loss was not finite."""
         history = self._ranks.mean(torch.stack(self._terms)).tolist()
-        wins = torch.cat(self._choices).cpu().bincount(minlength=self._classes)
+        choices = torch.cat(self._choices)
+        wins = self._ranks.sum(choices.cpu().bincount(minlength=self._classes).to(choices.device)).cpu()
         self._terms, self._choices = [], []
         for number, terms in enumerate(history, step - len(history) + 1):
             if bad := [name for name, term in zip(self._names, terms, strict=True) if not math.isfinite(term)]:
@@ -46,26 +50,34 @@ class Health:
                     f"The loss is not finite at step {number}, in {', '.join(bad)}. The last good checkpoint is "
                     "kept. Resume with train.precision=fp32, or lower train.lr in a new run."
                 )
-        features = F.normalize(self._features, dim=1)
-        spread = float(features.var(dim=0, correction=0).sum())
+        spread = self._spread()
         if step >= self._settled:
-            if spread < COLLAPSED and len(features) > 1:
+            if spread < COLLAPSED and self._images > 1:
                 self._warn_once("collapse", f"collapse at step {step}: all images have nearly the same feature.")
             self._wins += wins
-            if self._wins.sum() >= IMAGES_PER_CLASS * self._classes:
+            self._seen += len(history) * self._images
+            if self._seen >= IMAGES_PER_CLASS * self._classes:
                 if empty := int((self._wins == 0).sum()):
                     self._warn_once(
                         "empty",
                         f"{empty} of {self._classes} prototypes are empty at step {step}: they won none of the last "
-                        f"{int(self._wins.sum()):,} images.",
+                        f"{self._seen:,} images.",
                     )
                 self._wins.zero_()
+                self._seen = 0
         return {
             "loss": math.fsum(history[-1]),
             **{f"loss_{name}": term for name, term in zip(self._names, history[-1], strict=True)},
             "prototypes_used": int((wins > 0).sum()),
             "feature_spread": spread,
         }
+
+    def _spread(self) -> float:
+        """Return the mean squared distance of all ranks' unit features from their centre."""
+        features = F.normalize(self._features.double(), dim=1)
+        sums = self._ranks.sum(torch.stack([features, features.square(), torch.ones_like(features)]).sum(dim=1))
+        mean, squares = sums[:2] / sums[2].clamp_min(1)
+        return max(0.0, float((squares - mean.square()).sum()))
 
     def _warn_once(self, kind: str, text: str) -> None:
         if kind not in self._warned:

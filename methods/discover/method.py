@@ -61,5 +61,4 @@ class Discover(Method):
             loss.sum() * share * ranks.count / rows.total
             for loss, share, rows in zip(losses, self._shares.tolist(), (labelled, unlabelled), strict=True)
         ]
-        seen = [ranks.gather(x[count:].detach(), unlabelled.total) for x in (whitened, logits.argmax(dim=1))]
-        return Outcome(torch.stack(terms), *seen)
+        return Outcome(torch.stack(terms), whitened[count:].detach(), logits[count:].argmax(dim=1))

@@ -1,6 +1,7 @@
 """SimGCD's losses, over (2, rows, ...) tensors of both views. Equation numbers are Taxo-GCD's.
 
-All can be differentiated twice, which the fused kernels cannot.
+Each takes one rank's rows, and the mean of its results over the ranks is the loss of the global batch. All can be
+differentiated twice, which the fused kernels cannot.
 """
 
 import math
@@ -8,6 +9,8 @@ import math
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+
+from ...kernels.collectives import Ranks
 
 STUDENT = 0.1  # temperature
 TEACHER_START, TEACHER_END, TEACHER_WARMUP = 0.07, 0.04, 30 / 200
@@ -17,39 +20,50 @@ def teacher_temperature(progress: float) -> float:
     return TEACHER_START + (TEACHER_END - TEACHER_START) * min(1, progress / TEACHER_WARMUP)
 
 
-def contrast(projections: Tensor, groups: Tensor, temperature: float) -> Tensor:
+def _sum_weight(ranks: Ranks, total: int) -> float:
+    """Return the factor that turns a rank's sum over two views of its rows into its part of the global mean."""
+    return ranks.count / (2 * total)
+
+
+def contrast(
+    projections: Tensor, columns: Tensor, places: Tensor, groups: Tensor, temperature: float, ranks: Ranks
+) -> Tensor:
     """Pull together the other views with the same entry in `groups`, among all views but one's own.
 
-    With a group for each image this is InfoNCE (Eq. 1), and with the labels it is SupCon (Eq. 2).
+    `columns` are the projections of the global batch, and `groups` has an entry for each. This rank's `projections`
+    stand at `places` among them, and only those are scored, as in OpenCLIP's local loss. With a group for each image
+    this is InfoNCE (Eq. 1), and with the labels it is SupCon (Eq. 2).
     """
-    z, groups = projections.flatten(0, 1), groups.repeat(2)
-    own = torch.eye(len(z), dtype=torch.bool, device=z.device)
-    log_p = (z @ z.T / temperature).masked_fill(own, -1e9).log_softmax(dim=1)
-    positive = (groups[:, None] == groups) & ~own
-    return -(torch.where(positive, log_p, 0).sum(dim=1) / positive.sum(dim=1)).mean()
+    total, groups = columns.shape[1], groups.repeat(2)
+    own = torch.cat([places, places + total])[:, None]
+    logits = (projections.flatten(0, 1) / temperature) @ columns.flatten(0, 1).T
+    log_p = logits.scatter_(1, own, -1e9).log_softmax(dim=1)
+    positive = (groups[own] == groups).scatter_(1, own, False)
+    return -(torch.where(positive, log_p, 0).sum(dim=1) / positive.sum(dim=1)).sum() * _sum_weight(ranks, total)
 
 
-def distillation(cosines: Tensor, teacher: float) -> Tensor:
+def distillation(cosines: Tensor, teacher: float, ranks: Ranks, total: int) -> Tensor:
     """Each view learns the other's sharper prediction (the first term of Eq. 3)."""
     targets = (cosines.detach() / teacher).softmax(dim=2).flip(0)
-    return -(targets * (cosines / STUDENT).log_softmax(dim=2)).sum(dim=2).mean()
+    return -(targets * (cosines / STUDENT).log_softmax(dim=2)).sum() * _sum_weight(ranks, total)
 
 
-def distillation_gradient(cosines: Tensor, teacher: float) -> Tensor:
-    """The gradient of `distillation`, as a function of the teacher's cosines too.
+def distillation_gradient(cosines: Tensor, teacher: float, ranks: Ranks, total: int) -> Tensor:
+    """Return the gradient of `distillation`, as a function of the teacher's cosines too.
 
     The teacher is not trained, but it does steer an inner step, so that step's exact derivative passes through it.
     """
     difference = (cosines / STUDENT).softmax(dim=2) - (cosines / teacher).softmax(dim=2).flip(0)
-    return difference / (STUDENT * 2 * cosines.shape[1])
+    return difference * (_sum_weight(ranks, total) / STUDENT)
 
 
-def entropy_gap(cosines: Tensor) -> Tensor:
-    """log K less the entropy of the mean prediction (the second term of Eq. 3)."""
-    mean = (cosines / STUDENT).softmax(dim=2).mean(dim=(0, 1))
+def entropy_gap(cosines: Tensor, ranks: Ranks, total: int) -> Tensor:
+    """Return log K less the entropy of the mean prediction (the second term of Eq. 3)."""
+    mean = ranks.sum((cosines / STUDENT).softmax(dim=2).sum(dim=(0, 1))) / (2 * total)
     return math.log(len(mean)) + (mean * mean.log()).sum()
 
 
-def classification(cosines: Tensor, labels: Tensor) -> Tensor:
-    """Eq. 4."""
-    return F.cross_entropy(cosines.flatten(0, 1) / STUDENT, labels.repeat(2))
+def classification(cosines: Tensor, labels: Tensor, ranks: Ranks, total: int) -> Tensor:
+    """Return the labelled images' cross-entropy (Eq. 4)."""
+    summed = F.cross_entropy(cosines.flatten(0, 1) / STUDENT, labels.repeat(2), reduction="sum")
+    return summed * _sum_weight(ranks, total)

@@ -3,12 +3,13 @@
 import numpy as np
 import torch
 
+from ...data.ids import Ids
 from ...data.loading.loader import Batch, Stream
 from ...data.loading.pixels import upload
 from ...data.randomness import SampleRng
 from ..backbones.building import Backbone
-from ..method import Context, Method, Outcome, Scan
-from ..prototypes import initialise_prototypes
+from ..method import Context, Method, Outcome, Preparation, Scan
+from ..prototypes import initialise_prototypes, prototypes_cost
 from ..settings import GcdSettings
 from . import losses
 from .network import GcdNetwork
@@ -41,36 +42,46 @@ class Gcd(Method):
     def rate_share(self, parameter: str) -> float:
         return self.settings.backbone_rate if parameter.startswith("final.learner.last.") else 1.0
 
-    def stops(self, step: int, rows: int) -> np.ndarray:
-        """(nodes, rows): where each row's random cut stops."""
+    def stops(self, step: int, positions: Ids) -> np.ndarray:
+        """Return (nodes, positions): where the random cut of each row of the global batch stops."""
         assert self.final.tree_head
         tree = self.final.tree_head.tree
-        stops = np.zeros((len(tree.parents), rows), bool)
-        draws = SampleRng.at(np.arange(rows), self.context.seed, "cut", step).table("stops", len(tree.internal) - 1)
+        stops = np.zeros((len(tree.parents), len(positions)), bool)
+        draws = SampleRng.at(positions, self.context.seed, "cut", step).table("stops", len(tree.internal) - 1)
         stops[tree.internal[1:]] = self.settings.cut_probability > draws.T
         return stops
 
     def forward(self, batch: Batch) -> Outcome:
         network, settings, ranks = self.final, self.settings, self.context.ranks
-        streams = [(len(rows.own), rows.total) for rows in batch.rows.values()]
+        totals = [rows.total for rows in batch.rows.values()]
         tokens = network.tokens(torch.cat([rows.views for rows in batch.rows.values()], dim=1).flatten(0, 1))
         teacher = losses.teacher_temperature(batch.step / self.context.steps)
 
         weights = network.weights()
         if settings.meta != "none":
-            embedded = network.embed(tokens, weights, ranks, streams)
+            embedded = network.embed(tokens, weights, ranks, totals)
             weights = network.inner_step(embedded, weights, teacher, ranks, exact=settings.meta == "second_order")
-        features, projections, cosines = embedded = network.embed(tokens, weights, ranks, streams)
+        features, projections, cosines, columns, places = embedded = network.embed(tokens, weights, ranks, totals)
 
-        labels = ranks.gather(batch.rows["labelled"].labels, count := batch.rows["labelled"].total)
-        found = network.label_free_losses(embedded, teacher)
-        found["supcon"] = losses.contrast(projections[:, :count], labels, settings.supcon_temperature)
-        found["label"] = losses.classification(cosines[:, :count], labels)
+        own, total, _, labels, *_ = batch.rows["labelled"]
+        count, everyones = len(own), ranks.gather(labels, total)
+        found = network.label_free_losses(embedded, teacher, ranks)
+        found["supcon"] = losses.contrast(
+            projections[:, :count], columns[:, :total], places[:count], everyones, settings.supcon_temperature, ranks
+        )
+        found["label"] = losses.classification(cosines[:, :count], labels, ranks, total)
         if head := network.tree_head:
-            stops = upload(self.stops(batch.step, 2 * count), labels.device) if "cut" in self._weights else None
-            found |= head.losses(features[:, :count].flatten(0, 1), labels.repeat(2), stops)
+            positions = np.concatenate([own, total + np.array(own)])
+            stops = upload(self.stops(batch.step, positions), labels.device) if "cut" in self._weights else None
+            means = head.losses(features[:, :count].flatten(0, 1), labels.repeat(2), stops)
+            found |= {name: mean * (count * ranks.count / total) for name, mean in means.items()}
         terms = torch.stack([weight * found[name] for name, weight in self._weights.items()])
         return Outcome(terms, features[0].detach(), cosines[0].argmax(dim=1))
+
+    def preparation(self) -> Preparation:
+        if self.settings.initialise == "random":
+            return Preparation()
+        return prototypes_cost(self.final.learner.prototypes, self.context, self.settings.labelled_only)
 
     def prepare(self, scan: Scan) -> None:
         if self.settings.initialise == "data":

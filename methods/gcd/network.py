@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ...errors import TaxoscopeError
-from ...kernels.collectives import Ranks
+from ...kernels.collectives import ALONE, Ranks
 from ..backbones.building import Backbone
 from ..backbones.last_block import LastBlock, Tokens, is_plain_vit
 from ..method import Categories, Classifier, Weights
@@ -21,11 +21,13 @@ PROJECTOR = (2048, 2048, 256)
 
 
 class Embedded(NamedTuple):
-    """Each is (2, rows, ...): the two views."""
+    """The first three are (2, rows, ...): the two views of this rank's rows, the labelled ones first."""
 
     features: Tensor  # of unit length
     projections: Tensor  # of unit length
     cosines: Tensor  # with the prototypes
+    columns: Tensor  # the projections of the global batch
+    places: Tensor  # of this rank's rows among those
 
 
 def _learns_whole(backbone: Backbone) -> bool:
@@ -91,28 +93,33 @@ class GcdNetwork(Classifier):
         """The adaptable weights. A stored model's are frozen, so they are told by name."""
         return {name: p for name, p in self.learner.named_parameters() if not name.startswith("last.norm.")}
 
-    def embed(
-        self, tokens: Tokens | Tensor, weights: Weights, ranks: Ranks, streams: Sequence[tuple[int, int]]
-    ) -> Embedded:
-        """The global batch. `tokens` are (view, stream, row); `streams` gives each one's own and total rows."""
+    def embed(self, tokens: Tokens | Tensor, weights: Weights, ranks: Ranks, totals: Sequence[int]) -> Embedded:
+        """`tokens` are ordered by view, stream and row. `totals` has each stream's rows in the global batch."""
         parts = torch.func.functional_call(self.learner, weights, (tokens,))
-        own = torch.cat(parts, dim=1).unflatten(0, (2, -1)).transpose(0, 1).split([rows for rows, _ in streams])
-        whole = torch.cat([ranks.gather(rows, total) for rows, (_, total) in zip(own, streams, strict=True)])
-        return Embedded(*whole.transpose(0, 1).split([part.shape[1] for part in parts], dim=2))
+        features, projections, cosines = (part.unflatten(0, (2, -1)) for part in parts)
+        numbers = torch.arange(sum(totals), device=features.device).split(list(totals))
+        places = [stream[ranks.share(len(stream))] for stream in numbers]
+        own = projections.transpose(0, 1).split([len(stream) for stream in places])
+        columns = torch.cat(
+            [ranks.gather(rows, total).transpose(0, 1) for rows, total in zip(own, totals, strict=True)], dim=1
+        )
+        return Embedded(features, projections, cosines, columns, torch.cat(places))
 
-    def label_free_losses(self, embedded: Embedded, teacher: float) -> dict[str, Tensor]:
-        images = torch.arange(embedded.cosines.shape[1], device=embedded.cosines.device)
+    def label_free_losses(self, embedded: Embedded, teacher: float, ranks: Ranks) -> dict[str, Tensor]:
+        _, projections, cosines, columns, places = embedded
+        images, temperature = torch.arange(columns.shape[1], device=places.device), self.settings.contrast_temperature
         return {
-            "contrast": losses.contrast(embedded.projections, images, self.settings.contrast_temperature),
-            "distil": losses.distillation(embedded.cosines, teacher),
-            "entropy": self.settings.entropy_weight * losses.entropy_gap(embedded.cosines),
+            "contrast": losses.contrast(projections, columns, places, images, temperature, ranks),
+            "distil": losses.distillation(cosines, teacher, ranks, len(images)),
+            "entropy": self.settings.entropy_weight * losses.entropy_gap(cosines, ranks, len(images)),
         }
 
     def inner_step(self, embedded: Embedded, weights: Weights, teacher: float, ranks: Ranks, exact: bool) -> Weights:
         """One step down the label-free loss (Eqs. 8 and 9). With `exact`, gradients pass through its gradient."""
-        found, share = self.label_free_losses(embedded, teacher), self.settings.inner_contrast
+        found, share = self.label_free_losses(embedded, teacher, ranks), self.settings.inner_contrast
         loss = share * found["contrast"] + (1 - share) * found["entropy"]
-        pulls = [torch.ones_like(loss), (1 - share) * losses.distillation_gradient(embedded.cosines, teacher)]
+        distilling = losses.distillation_gradient(embedded.cosines, teacher, ranks, embedded.columns.shape[1])
+        pulls = [torch.ones_like(loss), (1 - share) * distilling]
         gradients = torch.autograd.grad([loss, embedded.cosines], list(weights.values()), pulls, create_graph=exact)
         if ranks.count > 1:
             flat = ranks.mean(torch.cat([gradient.flatten() for gradient in gradients]))
@@ -134,7 +141,7 @@ class GcdNetwork(Classifier):
         rows = views.shape[1]
         with torch.enable_grad():
             start = {name: weight.detach().requires_grad_() for name, weight in (weights or self.weights()).items()}
-            embedded = self.embed(self.tokens(views[1:].flatten(0, 1)), start, Ranks(), [(rows, rows)])
-            stepped = self.inner_step(embedded, start, losses.TEACHER_END, Ranks(), exact=False)
+            embedded = self.embed(self.tokens(views[1:].flatten(0, 1)), start, ALONE, [rows])
+            stepped = self.inner_step(embedded, start, losses.TEACHER_END, ALONE, exact=False)
         stepped = {name: weight.detach() for name, weight in stepped.items()}
         return self._score(views[0], stepped), stepped

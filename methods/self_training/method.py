@@ -1,57 +1,42 @@
 """Self-training: guess the category of each unlabelled image once, and then learn the labels and the guesses."""
 
-from dataclasses import replace
+from collections.abc import Iterator
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ...data.ids import Ids
 from ...data.loading.loader import Batch, Stream
 from ...data.loading.pixels import upload
 from ...data.randomness import SampleRng
 from ...data.split import Pools
-from ...kernels.neighbours import nearest
+from ...kernels.kmeans import Plan
+from ...kernels.neighbours import Index, nearest
 from ..backbones.building import Backbone
-from ..method import Context, Method, Outcome, Scan
+from ..method import Context, Method, Outcome, Preparation, Scan
+from ..prototypes import own_features
 from ..survey.metric import sums_by
+from .guesses import VOTERS, Guesser
 from .network import SHARPNESS, SelfTrainingNetwork
-from .proposals import propose, whitening
+from .proposals import NEIGHBOURS, propose, whitening
 from .settings import SelfTrainingSettings
 
-MOST_IMAGES = 150_000  # whose features are compared with each other
-VOTERS, VOTING_ROUNDS = 10, 3
-_CELLS = 2**24  # of one block of logits
+REFERENCE_IMAGES, REFERENCE_PER_CLASS = 100_000, 50  # the reference sample has the larger of the two
+_QUERIES = 2048  # images that wait to be searched for together
 
 
-def _sample(pools: Pools, seed: int) -> Pools:
-    """The same share of both pools, and a label of every class."""
-    share = MOST_IMAGES / (len(pools.labelled) + len(pools.unlabelled))
-    labelled, unlabelled = (
-        ids[SampleRng.at(ids, seed, "self-training").uniform("kept") < share]
-        for ids in (pools.labelled, pools.unlabelled)
-    )
+def reference_sample(pools: Pools, classes: int, seed: int) -> Ids:
+    """Return the sorted images that all others are compared with, so that the work grows as the images do.
+
+    They are the same share of both pools, with a label of every class.
+    """
+    ids = np.union1d(pools.labelled, pools.unlabelled)
+    share = max(REFERENCE_IMAGES, REFERENCE_PER_CLASS * classes) / len(ids)
     firsts = pools.labelled[np.unique(pools.labels[pools.labelled], return_index=True)[1]]
-    return replace(
-        pools, labelled=np.union1d(labelled, firsts), unlabelled=np.union1d(unlabelled, pools.unlabelled[:1])
-    )
-
-
-def guess(rows: Tensor, labels: Tensor, weights: Tensor, log_prior: Tensor) -> tuple[Tensor, Tensor]:
-    """Each row's category and its probability, by a linear classifier and the votes of the row's neighbours."""
-    neighbours, size = nearest(rows, VOTERS), _CELLS // len(weights) + 1
-    choices, chances = labels, torch.ones(len(rows))
-    for voting in range(1 + VOTING_ROUNDS):
-        found = []
-        for part, voters in zip(rows.split(size), neighbours.split(size), strict=True):
-            logits = torch.addmm(log_prior, part, weights.T)
-            if voting:
-                votes = torch.zeros_like(logits).scatter_add_(1, choices[voters], chances[voters])
-                logits += (votes + 0.1).log()
-            found.append(logits.softmax(dim=1).max(dim=1))
-        chances, choices = map(torch.cat, zip(*found, strict=True))
-        chances, choices = chances.masked_fill(labels >= 0, 1), torch.where(labels < 0, choices, labels)
-    return choices, chances
+    drawn = ids[SampleRng.at(ids, seed, "self-training").uniform("kept") < share]
+    return np.unique(np.concatenate([drawn, firsts, pools.unlabelled[:1]]))
 
 
 class SelfTraining(Method):
@@ -64,7 +49,7 @@ class SelfTraining(Method):
     def __init__(self, backbone: Backbone, settings: SelfTrainingSettings, context: Context) -> None:
         super().__init__(backbone, settings, context)
         self.final = SelfTrainingNetwork(backbone, settings, context.categories)
-        self.pools, labelled = _sample(context.pools, context.seed), context.batch_size // 2
+        labelled = context.batch_size // 2
         self.streams = {
             "labelled": Stream(labelled, ("weak",)),
             "unlabelled": Stream(context.batch_size - labelled, ("weak",)),
@@ -72,7 +57,6 @@ class SelfTraining(Method):
         self.term_names = ["label", "guess"]
         self.register_buffer("guesses", upload(self.pools.labels.clip(0), torch.device("cpu")))
         self.register_buffer("chances", torch.ones(len(self.guesses)))
-        self._ids = np.union1d(self.pools.labelled, self.pools.unlabelled)
 
     def rate_share(self, parameter: str) -> float:
         return self.settings.backbone_rate if parameter.startswith("final.last.") else 1.0
@@ -85,33 +69,78 @@ class SelfTraining(Method):
         losses = F.cross_entropy(logits + network.sizes.log(), self.guesses[ids], reduction="none") * self.chances[ids]
         parts = zip(losses.tensor_split([count := len(labelled.ids)]), (labelled, unlabelled), strict=True)
         terms = torch.stack([part.sum() * ranks.count / rows.total / 2 for part, rows in parts])
-        seen = [ranks.gather(x[count:].detach(), unlabelled.total) for x in (features, logits.argmax(dim=1))]
-        return Outcome(terms, *seen)
-
-    def _embedded(self, scan: Scan) -> tuple[Tensor, Tensor]:
-        """The training images' features and labels, on the CPU."""
-        found = self.chances.new_zeros(len(self._ids), len(self.final.centre))
-        for chunk, views in scan(self._ids, ("centre",)):
-            found[upload(self._ids.searchsorted(chunk), found.device)] = self.final.embed(views[0])
-        return self.context.ranks.sum(found).cpu(), torch.from_numpy(self.pools.labels[self._ids])
+        return Outcome(terms, features[count:].detach(), logits[count:].argmax(dim=1))
 
     def _set(self, buffer: Tensor, value: Tensor) -> None:
-        """To the first rank's value, since hosts may round differently."""
+        """Give every rank the first rank's value, since hosts may round differently."""
         ranks = self.context.ranks
         buffer.copy_(ranks.sum(value.to(buffer) * (ranks.index == 0)))
 
+    def _labels(self, ids: Ids) -> Tensor:
+        return upload(self.pools.labels[ids], self.chances.device)
+
+    def _whitened(self, ids: Ids, scan: Scan) -> Tensor:
+        """Fit the network's centre and whitening to these images, and return their features after it."""
+        network, context = self.final, self.context
+        features = context.ranks.gather(own_features(ids, network.embed, scan, context, network.centre), len(ids))
+        self._set(network.centre, features.mean(dim=0))
+        self._set(network.whitening, whitening(features.sub_(network.centre), self._labels(ids)))
+        rows = features @ network.whitening
+        return F.normalize(rows, out=rows)
+
+    def _streamed(self, ids: Ids, scan: Scan) -> Iterator[tuple[Ids, Tensor]]:
+        """Yield this rank's share of `ids` with their features, a few thousand at a time."""
+        chunks, features = list[Ids](), list[Tensor]()
+        for chunk, views in scan(ids, ("centre",)):
+            chunks.append(chunk)
+            features.append(self.final.embed(views[0]))
+            if len(chunks) * len(chunk) >= _QUERIES:
+                yield np.concatenate(chunks), torch.cat(features)
+                chunks, features = [], []
+        if chunks:
+            yield np.concatenate(chunks), torch.cat(features)
+
+    def preparation(self) -> Preparation:
+        pools, classes = self.pools, self.context.classes
+        images, sampled = (
+            len(pools.labelled) + len(pools.unlabelled),
+            len(reference_sample(pools, classes, self.context.seed)),
+        )
+        free = sampled * len(pools.unlabelled) // images
+        clustering = Plan(free, max(1, classes - len(pools.known)), merging=True).cells
+        cosines = (images + free) * (sampled + classes) + clustering
+        return Preparation(images, cosines, 4 * sampled * self.final.centre.nbytes)
+
     @torch.no_grad()
     def prepare(self, scan: Scan) -> None:
-        network, (features, labels) = self.final, self._embedded(scan)
-        self._set(network.centre, centre := features.mean(dim=0))
-        self._set(network.whitening, whiten := whitening(features - centre, labels))
-        rows = F.normalize((features - centre) @ whiten)
+        """Propose the categories within the reference sample, and then guess the category of every training image."""
+        network, pools, ranks = self.final, self.pools, self.context.ranks
+        classes, seed = self.context.classes, self.context.seed
+        sampled = reference_sample(pools, classes, seed)
+        rows, labels = self._whitened(sampled, scan), self._labels(sampled)
+        neighbours = nearest(rows, NEIGHBOURS, ranks)
         means = F.normalize(sums_by(labels[labels >= 0], rows[labels >= 0], network.known))
-        centres, sizes = propose(rows, labels, means, self.context.classes - network.known, self.context.seed)
-        choices, chances = guess(rows, labels, SHARPNESS * centres, (sizes + 1).log())
-        places = (torch.from_numpy(self._ids),)
-        self._set(self.guesses, self.guesses.cpu().index_put(places, choices))
-        self._set(self.chances, self.chances.cpu().index_put(places, chances))
+        centres, sizes = propose(rows, labels, neighbours, means, classes - network.known, seed, ranks)
+        guesser = Guesser(SHARPNESS * centres, (sizes + 1).log()).with_voters(rows, labels, neighbours, ranks)
+
+        # Each rank fills in its own images, so the sum over ranks is everyone's.
+        guesses, chances, sums = (
+            torch.zeros_like(self.guesses),
+            torch.zeros_like(self.chances),
+            torch.zeros_like(centres),
+        )
+
+        def note(ids: Ids, features: Tensor, near: Tensor) -> None:
+            found, places = guesser.guess(features, self._labels(ids), near), upload(ids, guesses.device)
+            guesses[places], chances[places] = found
+            sums.index_add_(0, found.choices, features * found.chances[:, None])
+
+        own, index = ranks.share(len(sampled)), Index(rows)
+        note(sampled[own], rows[own], neighbours[own])
+        for ids, features in self._streamed(np.setdiff1d(np.union1d(pools.labelled, pools.unlabelled), sampled), scan):
+            note(ids, features, index.search(features, VOTERS))
+        self.guesses.copy_(ranks.sum(guesses))
+        self.chances.copy_(ranks.sum(chances))
         self._set(network.prototypes, centres)
-        self._set(network.sizes, sums_by(choices, chances[:, None], len(centres))[:, 0] + 1)
-        self._set(network.means, F.normalize(sums_by(choices, rows * chances[:, None], len(centres)) + 1e-3 * centres))
+        self._set(network.sizes, sums_by(self.guesses, self.chances[:, None], classes)[:, 0] + 1)
+        self._set(network.means, F.normalize(ranks.sum(sums) + 1e-3 * centres))

@@ -1,10 +1,11 @@
-"""Where the novel categories may be. Rows are of unit length, and on the CPU."""
+"""Where the novel categories may be. Rows are of unit length. Each rank has all, and searches for its share."""
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ...kernels.kmeans import merged_kmeans
+from ...kernels.collectives import ALONE, Ranks
+from ...kernels.kmeans import Rows, kmeans
 from ...kernels.neighbours import nearest, search
 from ..survey.metric import sums_by
 
@@ -43,27 +44,27 @@ def _standard(values: Tensor) -> Tensor:
     return (values - values.mean()) / values.std(correction=0).clamp_min(1e-9)
 
 
-def propose(rows: Tensor, labels: Tensor, means: Tensor, novel: int, seed: int) -> tuple[Tensor, Tensor]:
+def propose(
+    rows: Tensor, labels: Tensor, neighbours: Tensor, means: Tensor, novel: int, seed: int, ranks: Ranks = ALONE
+) -> tuple[Tensor, Tensor]:
     """The unit centres of `novel` categories beside the known `means`, and each category's unlabelled images.
 
     A known class has labels spread through it, and a novel one has none. So the novel images are those whose
     neighbours are unlabelled, and clustering them alone spends no centre on a known class.
     """
     given, free = labels >= 0, rows[labels < 0]
-    neighbours = nearest(rows, NEIGHBOURS)
     around = given[neighbours].float().mean(dim=1)
     count = min(len(free), max(FEWEST * novel, round(len(rows) - int(given.sum()) / label_rate(given, around))))
     sizes = labels[given].bincount(minlength=len(means)) / given.sum() * (len(free) - count * bool(novel))
     if not novel or len(free) < 2:
         return torch.cat([means, free[:1].expand(novel, -1)]), F.pad(sizes, (0, novel))
 
-    closest, labelled = nearest(free, CLOSEST), search(free, rows[given], min(CLOSEST, int(given.sum())))
+    closest, labelled = nearest(free, CLOSEST, ranks), search(free, rows[given], min(CLOSEST, int(given.sum())), ranks)
     apart = mean_cosine(free, free, closest) - mean_cosine(free, rows[given], labelled)
-    apart -= REMOTENESS * mean_cosine(free, means, search(free, means, 1))
+    apart -= REMOTENESS * mean_cosine(free, means, search(free, means, 1, ranks))
     lacking = -(around + around[neighbours].mean(dim=1))[~given]
     novelty = _standard(apart + apart[closest[:, :3]].mean(dim=1)) + min(2, count / novel / BROAD) * _standard(lacking)
-    candidates = free[novelty.topk(count).indices]
-    centres = merged_kmeans(candidates, novel, seed)
-    return torch.cat([means, centres]), torch.cat(
-        [sizes, search(candidates, centres, 1)[:, 0].bincount(minlength=novel)]
-    )
+    candidates = free[ranks.max(novelty).topk(count).indices.sort().values[ranks.share(count)]]
+    centres = kmeans(candidates, novel, seed, ranks, merging=True)
+    novel_sizes = ranks.sum(Rows.of(candidates, ranks).nearest(centres).bincount(minlength=novel))
+    return torch.cat([means, centres]), torch.cat([sizes, novel_sizes])

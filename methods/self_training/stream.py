@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 
-from ...kernels.kmeans import merged_kmeans
+from ...kernels.kmeans import kmeans
 from ...kernels.neighbours import nearest, search
 from ..method import Weights
 from .proposals import mean_cosine
@@ -40,7 +40,7 @@ class StreamMixture:
         closest = nearest(rows, min(8, max(2, len(rows) // len(means) // 2)))
         apart = mean_cosine(rows, rows, closest) - mean_cosine(rows, known, search(rows, known, 1))
         candidates = (apart + apart[closest].mean(dim=1)).topk(len(rows) * len(novel) // len(means)).indices
-        found = merged_kmeans(rows[candidates], len(novel), seed=0)
+        found = kmeans(rows[candidates], len(novel), seed=0, merging=True)
         return torch.cat([known, found[linear_sum_assignment(novel @ found.T, maximize=True)[1]]])
 
     def _refined(self, rows: Tensor, means: Tensor) -> Weights:

@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ...kernels.kmeans import merged_kmeans
+from ...kernels.kmeans import kmeans
 from ...kernels.neighbours import nearest, search
 from .metric import sums_by
 from .mixture import Mixture, temperature
@@ -38,7 +38,8 @@ def by_lack_of_labels(rows: Tensor, labels: Tensor, known: int, least: int, told
     lacking = around[neighbours].mean(dim=1).masked_fill(given, 2).argsort(stable=True)
     lacking = lacking[: min(int((~given).sum()), len(rows) * (count - known) // count)]
     means = F.normalize(sums_by(labels[given], rows[given], known))
-    centres, warmth = torch.cat([means, merged_kmeans(rows[lacking], count - known, seed)]), temperature(rows, labels)
+    centres = torch.cat([means, kmeans(rows[lacking], count - known, seed, merging=True)])
+    warmth = temperature(rows, labels)
     agrees = torch.zeros_like(given).index_fill(0, lacking, True)[:, None] == (torch.arange(count) >= known)
     for _ in range(5):
         shares = (rows @ centres.T / warmth + EVIDENCE * agrees).softmax(dim=1)

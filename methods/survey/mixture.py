@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ...kernels.kmeans import joining_costs, seed_centres
+from ...kernels.kmeans import Rows, joining_costs, seed_centres
 from .metric import sums_by
 
 TEMPERATURE = 0.04
@@ -104,7 +104,7 @@ class Mixtures:
     def _merge(self, mixture: Mixture, most: int) -> Mixture:
         """Join up to `most` pairs, those that lose least cohesion. Two known classes are never joined."""
         sums, sizes = mixture.sums.clone(), mixture.sizes.clone()
-        costs = joining_costs(sums)
+        costs = joining_costs(sums, sums)
         least, partners = costs.masked_fill(torch.ones_like(costs).tril().bool(), torch.inf).min(dim=0)
         kept, touched = torch.ones(len(sums), dtype=torch.bool), set[int]()
         for category in (least[self._known :].argsort(stable=True)[:most] + self._known).tolist():
@@ -124,7 +124,8 @@ class Mixtures:
 
     def path(self, start: int, visit: int, seed: int) -> Iterator[Mixture]:
         """From `start` categories downwards. One of the mixtures has `visit` categories."""
-        centres = seed_centres(self._free, F.normalize(self._pinned), start, torch.Generator().manual_seed(seed), 2)
+        generator = torch.Generator().manual_seed(seed)
+        centres = seed_centres(Rows.of(self._free), F.normalize(self._pinned), start, generator, 2)
         mixture = self._refine(centres, torch.ones(start), 6, power=0.0)
         while True:
             yield mixture

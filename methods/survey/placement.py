@@ -7,7 +7,7 @@ from scipy.cluster.hierarchy import fcluster, linkage
 from torch import Tensor
 
 from ...data.taxonomy import Taxonomy
-from ...kernels.neighbours import k_means
+from ...kernels.kmeans import Rows, refine
 from .calibration import fit_logistic
 from .metric import sums_by, widest_axis
 
@@ -114,7 +114,8 @@ def level_centroids(rows: Tensor, choices: Tensor, classes: int, groups: int) ->
     for category in (choices.bincount() >= 2 * SUBGROUP).nonzero()[:, 0].tolist():
         members = rows[choices == category]
         offsets = members - members.mean(dim=0)
-        halves = k_means(members, F.normalize(sums_by((offsets @ widest_axis(offsets) > 0).long(), members, 2)))
+        sides, own = F.normalize(sums_by((offsets @ widest_axis(offsets) > 0).long(), members, 2)), Rows.of(members)
+        halves = own.nearest(F.normalize(refine(own, sides)))
         if halves.bincount(minlength=2).min() >= SUBGROUP:
             fine[category] = sums_by(halves, members, 2)
     return F.normalize(torch.cat([target, coarse, fine.flatten(0, 1)]))

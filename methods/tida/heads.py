@@ -1,5 +1,6 @@
 """From features to TIDA's losses: everything in a step that is not the backbone."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
@@ -7,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
+from ...kernels.collectives import ALONE, Ranks
 from ...kernels.operators import Operators
 from ..settings import TidaSettings
 from .targets import class_prior, mix, target_table
@@ -21,6 +23,7 @@ class Heads:
     sizes: list[int]
     known: int
     operators: Operators
+    ranks: Ranks = ALONE
 
     @property
     def aligned(self) -> bool:
@@ -28,12 +31,15 @@ class Heads:
 
     def log_prior(self, labelled: Tensor, images: int, cosines: Tensor | None = None) -> Tensor:
         """(2, sum(sizes)). `labelled` counts the labels of each prototype; `cosines` rank them by mass."""
-        priors = []
-        for counts, start in zip(labelled.split(self.sizes), accumulate(self.sizes, initial=0), strict=False):
-            masses = None
-            if cosines is not None:
-                masses = (cosines.narrow(2, start, len(counts)) / self.settings.sinkhorn_epsilon).logsumexp(dim=1)
-            priors.append(class_prior(counts, images, masses, self.settings.imbalance).expand(2, -1))
+        masses: Sequence[Tensor | None] = [None] * len(self.sizes)
+        if cosines is not None:
+            own = (cosines / self.settings.sinkhorn_epsilon).logsumexp(dim=1)
+            top = self.ranks.max(own)
+            masses = (top + self.ranks.sum((own - top).exp()).log()).split(self.sizes, dim=1)
+        priors = [
+            class_prior(counts, images, mass, self.settings.imbalance).expand(2, -1)
+            for counts, mass in zip(labelled.split(self.sizes), masses, strict=True)
+        ]
         return torch.cat(priors, dim=1).log()
 
     def cosines(self, features: Tensor, prototypes: Tensor) -> Tensor:
@@ -41,13 +47,18 @@ class Heads:
         flat = self.operators.affinity(features.flatten(1, 2), prototypes, self.sizes, False)
         return flat.view(*features.shape[1:3], -1)
 
-    def targets(self, cosines: Tensor, log_prior: Tensor, positions: Tensor, labels: Tensor) -> Tensor:
-        """The target table of `positions`, from the cosines of the global batch's three weak views."""
-        settings = self.settings
+    def targets(self, cosines: Tensor, log_prior: Tensor, labels: Tensor) -> Tensor:
+        """Return the target table of this rank's rows, from the cosines of their three weak views.
+
+        Mixup pairs the last of them with the next rank's first, so `labels` and the table have that row too.
+        """
+        settings, ranks = self.settings, self.ranks
         assigned = self.operators.sinkhorn(
-            cosines[1:], log_prior, self.sizes, settings.sinkhorn_epsilon, settings.sinkhorn_iterations
-        ).index_select(1, positions)
-        own = cosines[0].index_select(0, positions)
+            cosines[1:], log_prior, self.sizes, settings.sinkhorn_epsilon, settings.sinkhorn_iterations, ranks
+        )
+        firsts = ranks.gather(torch.cat([cosines[:1, 0], assigned[:, 0]])[None], ranks.count)
+        following = firsts[(ranks.index + 1) % ranks.count, :, None]
+        own, assigned = torch.cat([cosines[0], following[0]]), torch.cat([assigned, following[1:]], dim=1)
         return target_table(own, assigned, labels, self.sizes, self.known, settings.harden).flatten(0, 1)
 
     def losses(

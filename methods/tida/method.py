@@ -12,8 +12,8 @@ from ...data.loading.augment.views import View
 from ...data.loading.loader import Batch, Stream
 from ...data.loading.pixels import upload
 from ..backbones.building import Backbone
-from ..method import Context, Method, Outcome, Scan
-from ..prototypes import initialise_prototypes
+from ..method import Context, Method, Outcome, Preparation, Scan
+from ..prototypes import initialise_prototypes, prototypes_cost
 from ..settings import TidaSettings
 from .heads import Heads
 from .network import Network
@@ -38,7 +38,7 @@ class Tida(Method):
         self.live = Network(backbone, settings, context.categories)
         self.final = copy.deepcopy(self.live).requires_grad_(False).eval()
         pools, sizes = context.pools, self.live.sizes
-        self.heads = Heads(settings, sizes, len(pools.known), context.operators)
+        self.heads = Heads(settings, sizes, len(pools.known), context.operators, context.ranks)
         strong: tuple[View, ...] = ("strong",) if settings.strong_weight else ()
         self.streams = {
             "labelled": Stream(context.batch_size, ("weak",), lookahead=1),
@@ -79,22 +79,16 @@ class Tida(Method):
         """Move the target level's prior towards the share of images that each category wins without Sinkhorn."""
         classes, steps = self.context.classes, self.context.steps
         if step >= PRIOR_FROM * steps:
-            wins = (cosines / self.settings.sinkhorn_epsilon).softmax(dim=2).mean(dim=(0, 1))
+            wins = (cosines / self.settings.sinkhorn_epsilon).softmax(dim=2).sum(dim=(0, 1))
+            wins = self.context.ranks.sum(wins) / (2 * self.context.batch_size)
             expected = self._images * ((1 - PRIOR_FLOOR) * wins + PRIOR_FLOOR / classes)
             prior = self.log_prior[:, :classes]
             prior.copy_(prior.exp().lerp_(expected, min(1.0, 1 / (PRIOR_MEMORY * steps))).log())
 
-    def _all_rows(self, passes: list[Tensor], total: int) -> Tensor:
-        """The global batch's features: (levels, passes, total, width)."""
+    def _embed(self, passes: list[Tensor], total: int) -> Tensor:
+        """Return this rank's features, as (levels, rows of all passes, width)."""
         if self.settings.normalises_each_pass():
-            return self.live.embed_globally(passes, self.context.ranks, total)
-        local = self.live.embed(passes).unflatten(1, (len(passes), -1))
-        return self.context.ranks.gather(local.movedim(2, 0), total).movedim(0, 2)
-
-    def _own_rows(self, passes: list[Tensor], own: range, total: int) -> Tensor:
-        """This rank's features: (levels, rows of all passes, width)."""
-        if self.settings.normalises_each_pass():
-            return self._all_rows(passes, total)[:, :, own.start : own.stop].flatten(1, 2)
+            return self.live.embed_pass_by_pass(passes, self.context.ranks, total)
         return self.live.embed(passes)
 
     def forward(self, batch: Batch) -> Outcome:
@@ -104,13 +98,12 @@ class Tida(Method):
         weak = torch.cat([labelled.views, unlabelled.views[:2]]).to(self.live.prototypes.dtype)  # a cache holds halves
 
         with torch.no_grad():
-            gathered = self._all_rows(list(weak[:, :count]), total)
-            cosines = self.heads.cosines(gathered, self.live.prototypes)
+            unmixed = self._embed(list(weak[:, :count]), total).unflatten(1, (3, count))
+            cosines = self.heads.cosines(unmixed, self.live.prototypes)
             log_prior = self.log_prior
             if self.settings.imbalance > 1:
                 log_prior = self.heads.log_prior(self.label_counts, self._images, cosines[1:])
-            positions = upload(np.arange(own.start, own.stop + 1) % total, device)
-            table = self.heads.targets(cosines, log_prior, positions, labelled.labels)
+            table = self.heads.targets(cosines, log_prior, labelled.labels)
             choices = cosines[1, :, : self.context.classes].argmax(dim=1)
             if self.settings.prior == "estimated":
                 self._estimate_prior(cosines[1:, :, : self.context.classes], batch.step)
@@ -119,13 +112,13 @@ class Tida(Method):
         mixing = draw_mixing(self.context.seed, batch.step, own, self.settings.mixup)
         rows = upload(mixing.rows[:, : (1 + len(unlabelled.views)) * count], device)
         mixed = mix(weak.flatten(0, 1), rows[:, : 3 * count], mixing.weight)
-        features = self._own_rows([*mixed.split(count), *unlabelled.views[2:, :count]], own, total)
+        features = self._embed([*mixed.split(count), *unlabelled.views[2:, :count]], total)
         temperatures = self.temperatures[torch.cat([labelled.ids, unlabelled.ids.repeat(3)])]
         losses = self.heads.losses(features, self.live.prototypes, table, temperatures, rows, mixing.weight)
         sums = torch.stack([part.sum(dim=0) for part in losses.tensor_split([3 * count])])
         # `where`, because 0 times NaN would put one term's NaN into all the others.
         terms = torch.where(self.term_weights != 0, self.term_weights * sums, 0).sum(dim=(1, 2))
-        return Outcome(terms, gathered[0, 1], choices)
+        return Outcome(terms, unmixed[0, 1], choices)
 
     def train(self, mode: bool = True) -> "Tida":
         super().train(mode)
@@ -137,9 +130,16 @@ class Tida(Method):
         inherited = self.live.backbone.architecture.pretrained and parameter.startswith(("live.backbone", "live.last"))
         return self.settings.backbone_rate if inherited else 1.0
 
+    @property
+    def _starts_from_data(self) -> bool:
+        return self.live.backbone.architecture.pretrained and self.settings.initialise == "data"
+
+    def preparation(self) -> Preparation:
+        return prototypes_cost(self.live.prototypes, self.context) if self._starts_from_data else Preparation()
+
     @torch.no_grad()
     def prepare(self, scan: Scan) -> None:
-        if self.live.backbone.architecture.pretrained and self.settings.initialise == "data":
+        if self._starts_from_data:
             initialise_prototypes(
                 self.live.prototypes, lambda images: self.final(images)["features"], scan, self.context
             )

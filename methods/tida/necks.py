@@ -1,8 +1,13 @@
 """The MLP that a coarse or fine level reads the feature through."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
+
+from ...kernels.batch_norm import batch_norm
+from ...kernels.collectives import Ranks
 
 MOMENTUM = 0.1  # of the running statistics
 
@@ -15,21 +20,28 @@ def mlp(width: int) -> nn.Module:
     )
 
 
-def _normalise(norm: nn.BatchNorm1d, x: Tensor) -> Tensor:
-    """One call serves all passes, since each is given channels of its own."""
-    assert norm.running_mean is not None and norm.running_var is not None and norm.num_batches_tracked is not None
-    _, passes, width = x.shape
-    means, variances = x.new_zeros(2, passes * width)  # a momentum of 1 leaves each pass's statistics here
-    affine = norm.weight.repeat(passes), norm.bias.repeat(passes)
-    normalised = F.batch_norm(x.flatten(1), means, variances, *affine, training=True, momentum=1.0, eps=norm.eps)
-    for statistics in zip(means.split(width), variances.split(width), strict=True):
-        torch._foreach_lerp_([norm.running_mean, norm.running_var], statistics, MOMENTUM)
-    norm.num_batches_tracked.add_(passes)
-    return normalised.view_as(x)
+def _normalise(norms: Sequence[Any], inputs: list[Tensor], ranks: Ranks, total: int) -> list[Tensor]:
+    """One call serves all levels and passes, since each is given channels of its own."""
+    x, passes = torch.cat(inputs, dim=1), inputs[0].shape[1]
+    weight = torch.cat([norm.weight for norm in norms for _ in range(passes)])
+    bias = torch.cat([norm.bias for norm in norms for _ in range(passes)])
+    normalised, statistics = batch_norm(x.flatten(1), weight, bias, norms[0].eps, ranks, total)
+    running = [norm.running_mean for norm in norms] + [norm.running_var for norm in norms]
+    for of_a_pass in statistics.view(len(running), passes, -1).unbind(1):
+        torch._foreach_lerp_(running, of_a_pass.unbind(), MOMENTUM)
+    torch._foreach_add_([norm.num_batches_tracked for norm in norms], passes)
+    return list(normalised.view_as(x).split(passes, dim=1))
 
 
-def pass_by_pass(neck: nn.Module, x: Tensor) -> Tensor:
-    """What an `mlp` in training gives, and keeps, if called on each pass of `x` (rows, passes, width) in turn."""
-    for layer in neck.children():
-        x = _normalise(layer, x) if isinstance(layer, nn.BatchNorm1d) else layer(x)
-    return x
+def pass_by_pass(necks: Sequence[nn.Module], x: Tensor, ranks: Ranks, total: int) -> list[Tensor]:
+    """Return what each `mlp` in training gives if it is called on each whole pass in turn, and keep its statistics.
+
+    `x` is (rows, passes, width), and holds this rank's share of the `total` rows of a pass.
+    """
+    outputs = [x] * len(necks)
+    for layers in zip(*(neck.children() for neck in necks), strict=True):
+        if isinstance(layers[0], nn.BatchNorm1d):
+            outputs = _normalise(layers, outputs, ranks, total)
+        else:
+            outputs = [layer(output) for layer, output in zip(layers, outputs, strict=True)]
+    return outputs

@@ -40,15 +40,11 @@ class Network(Classifier):
         features = self._features(batches)
         return torch.stack([features, *(neck(features) for neck in self.necks.values())])
 
-    def embed_globally(self, batches: list[Tensor], ranks: Ranks, total: int) -> Tensor:
-        """(levels, passes, total, width), from this rank's rows of each pass. The necks see each whole pass alone.
-
-        Every rank runs them on all rows. That takes one collective, where sharing statistics takes one a layer.
-        """
-        own = self._features(batches).unflatten(0, (len(batches), -1))
-        features = ranks.gather(own.transpose(0, 1), total).contiguous()
-        levels = [features, *(pass_by_pass(neck, features) for neck in self.necks.values())]
-        return torch.stack([level.transpose(0, 1) for level in levels])
+    def embed_pass_by_pass(self, batches: list[Tensor], ranks: Ranks, total: int) -> Tensor:
+        """As `embed`, but the necks normalise each batch alone, together with the other ranks' share of it."""
+        features = self._features(batches).unflatten(0, (len(batches), -1)).transpose(0, 1).contiguous()
+        levels = [features, *pass_by_pass(list(self.necks.values()), features, ranks, total)]
+        return torch.stack([level.transpose(0, 1) for level in levels]).flatten(1, 2)
 
     def forward(self, images: Tensor) -> dict[str, Tensor]:
         features = self.embed([images])

@@ -183,10 +183,22 @@ def test_faiss_keeps_off_a_gpu_that_it_cannot_use(monkeypatch, machine, place):
     faiss, moved = pytest.importorskip("faiss"), []
     pretend(monkeypatch, **machine)
     monkeypatch.setattr(faiss, "get_num_gpus", lambda: 1)
-    monkeypatch.setattr(faiss, "index_cpu_to_gpu", lambda *given: moved.append(1) or given[2], raising=False)
+    monkeypatch.setattr(faiss, "index_cpu_to_gpu", lambda *given: moved.append(given[1]) or given[2], raising=False)
+    monkeypatch.setattr(torch.cuda, "current_device", lambda: 0)
     monkeypatch.setattr(neighbours, "_gpu_resources", lambda: None)
     assert neighbours.nearest(torch.tensor([[1.0, 0], [0.8, 0.6], [0, 1]]), 1).tolist() == [[1], [0], [1]]
     assert (neighbours.engine(), bool(moved)) == (f"Faiss on the {place}", place == "GPU")
+
+
+def test_faiss_uses_the_ranks_own_gpu(monkeypatch):
+    faiss, moved = pytest.importorskip("faiss"), []
+    pretend(monkeypatch, gpus=[A100] * 4)
+    monkeypatch.setattr(faiss, "get_num_gpus", lambda: 4)
+    monkeypatch.setattr(faiss, "index_cpu_to_gpu", lambda *given: moved.append(given[1]) or given[2], raising=False)
+    monkeypatch.setattr(neighbours, "_gpu_resources", lambda: None)
+    monkeypatch.setattr(torch.cuda, "current_device", lambda: 3)
+    neighbours.nearest(torch.eye(3), 1)
+    assert moved == [3]
 
 
 def train_with_an_old_driver(data, run):

@@ -21,7 +21,7 @@ def test_opcheck(fused_device):
 
     cases = {
         fused_affinity.operator: (random(2, 3, 4).requires_grad_(), random(7, 4).requires_grad_(), [2, 5], True),
-        fused_rows.sinkhorn_operator: (random(2, 3, 7), random(2, 7), [2, 5], 0.05, 2),
+        fused_rows.sinkhorn_operator: (random(2, 3, 7), random(2, 7), [2, 5], 0.05, 2, 0, 1),
         fused_rows.cross_entropy_operator: (
             random(3, 9).requires_grad_(),
             random(3, 7),

@@ -1,12 +1,11 @@
 import copy
 import math
-import os
 
 import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from forked import FORKS
+from forked import on_ranks
 from helpers import assert_same_bits
 
 from taxoscope import TaxoscopeError
@@ -15,7 +14,6 @@ from taxoscope.data.loading.order import share
 from taxoscope.data.split import Pools
 from taxoscope.data.taxonomy import Taxonomy
 from taxoscope.kernels.collectives import Ranks
-from taxoscope.kernels.kmeans import semi_supervised_kmeans
 from taxoscope.kernels.operators import TORCH
 from taxoscope.methods.backbones.building import build_backbone
 from taxoscope.methods.backbones.last_block import LastBlock
@@ -138,11 +136,11 @@ def test_the_outer_loss_is_taken_after_one_label_free_step_with_the_trunk_run_on
 def test_the_meta_gradient_matches_finite_differences_and_first_order_does_not(monkeypatch):
     method, distillation, teachers, replay = make(**TAXO), losses.distillation, [], []
 
-    def with_the_teacher_held(cosines, temperature):
+    def with_the_teacher_held(cosines, temperature, *alone):
         """The outer loss's teacher is a constant by definition. The inner step does not use this function's value."""
         if not replay:
             teachers.append((cosines.detach() / temperature).softmax(2).flip(0))
-            return distillation(cosines, temperature)
+            return distillation(cosines, temperature, *alone)
         return -(replay.pop(0) * (cosines / 0.1).log_softmax(2)).sum(2).mean()
 
     monkeypatch.setattr(losses, "distillation", with_the_teacher_held)
@@ -160,16 +158,15 @@ def test_the_meta_gradient_matches_finite_differences_and_first_order_does_not(m
     assert (exact - rough).norm() > 0.02 * exact.norm()
 
 
-def one_of_two_ranks(rank, folder):
-    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
-    torch.distributed.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=2)
-    np.save(folder / f"{rank}.npy", gradient(make(Ranks(rank, 2), **TAXO), Ranks(rank, 2)).numpy())
+def terms_and_gradient(ranks, settings):
+    method = make(ranks, **settings)
+    return ranks.mean(method(batch_for(ranks)).terms.detach()), gradient(method, ranks)
 
 
-@pytest.mark.slow
-def test_the_meta_gradient_is_the_same_on_two_uneven_ranks(tmp_path):
-    torch.multiprocessing.start_processes(one_of_two_ranks, (tmp_path,), 2, start_method=FORKS.get_start_method())
-    np.testing.assert_allclose(np.load(tmp_path / "1.npy"), gradient(make(**TAXO)).numpy(), rtol=1e-7, atol=1e-10)
+@pytest.mark.parametrize(("settings", "count"), [(TAXO, 2), (TAXO, 4), ({}, 3)])
+def test_losses_and_gradients_are_the_same_on_uneven_ranks(settings, count):
+    expected = terms_and_gradient(Ranks(), settings)
+    torch.testing.assert_close(on_ranks(terms_and_gradient, count, settings), [expected] * count, rtol=1e-7, atol=1e-10)
 
 
 def test_adaptation_is_the_inner_step_and_leaves_the_model_alone():
@@ -182,21 +179,10 @@ def test_adaptation_is_the_inner_step_and_leaves_the_model_alone():
     stepped = copy.deepcopy(model)
     for expected in (once, twice):
         _, z, cosines = (part.unflatten(0, (2, 6)) for part in stepped.learner(stepped.tokens(views[1:].flatten(0, 1))))
-        classifier = losses.distillation(cosines, 0.04) + losses.entropy_gap(cosines)
+        classifier = losses.distillation(cosines, 0.04, Ranks(), 6) + losses.entropy_gap(cosines, Ranks(), 6)
         stepped.zero_grad()
-        (0.35 * losses.contrast(z, torch.arange(6), 1.0) + 0.65 * classifier).backward()
+        (0.35 * losses.contrast(z, z, torch.arange(6), torch.arange(6), 1.0, Ranks()) + 0.65 * classifier).backward()
         torch.optim.SGD(trained(stepped), lr=0.05).step()
         torch.testing.assert_close(expected, stepped.weights())
         if expected is once:
             torch.testing.assert_close(scores, stepped(views[0]))
-
-
-def test_k_means_keeps_the_known_clusters_and_finds_the_others():
-    torch.manual_seed(0)
-    truth = torch.arange(240) % 6
-    points = F.normalize(torch.eye(6, 16)[truth] + 0.1 * torch.randn(240, 16))
-    labelled = (truth < 3) & (torch.arange(240) < 24)
-    centres = semi_supervised_kmeans(points[labelled], truth[labelled], points[~labelled], 3, 6, seed=0)
-    found = centres.argmax(dim=1).tolist()
-    assert found[:3] == [0, 1, 2] and sorted(found) == list(range(6))
-    torch.testing.assert_close(centres, F.normalize(torch.stack([points[truth == c].sum(0) for c in found])))

@@ -1,12 +1,11 @@
 import copy
-import os
 
 import equations
 import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from forked import FORKS
+from forked import on_ranks
 from scipy import stats
 
 from taxoscope import TaxoscopeError
@@ -161,18 +160,26 @@ def test_the_mlps_normalise_each_pass_alone(settings, passes):
     assert got["fine.4.num_batches_tracked"] == passes
 
 
-def one_of_two_ranks(rank, folder):
-    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
-    torch.distributed.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=2)
-    torch.save({batch: each_pass_step(batch=batch, ranks=Ranks(rank, 2)) for batch in (B, 3)}, folder / f"{rank}.pt")
+def steps_on(ranks):
+    return {batch: each_pass_step(batch=batch, ranks=ranks) for batch in (B, 3, 7)}
 
 
-@pytest.mark.slow
-def test_two_ranks_normalise_over_the_global_batch_even_if_one_has_a_single_row(tmp_path):
-    torch.multiprocessing.start_processes(one_of_two_ranks, (tmp_path,), 2, start_method=FORKS.get_start_method())
-    for rank in range(2):
-        for batch, got in torch.load(tmp_path / f"{rank}.pt").items():
+@pytest.mark.parametrize("count", [2, 3])
+def test_ranks_normalise_over_the_global_batch_even_if_one_has_a_single_row(count):
+    for steps in on_ranks(steps_on, count):
+        for batch, got in steps.items():
             assert_is_the_authors_step(got, batch=batch)
+
+
+def steps_with_priors(ranks):
+    methods = [
+        make(batch=11, ranks=ranks, **EACH_PASS, **prior) for prior in ({"imbalance": 4}, {"prior": "estimated"})
+    ]
+    return [step_of(m, m(batch_for(m)).terms) | {"prior": m.log_prior} for m in methods]
+
+
+def test_priors_that_follow_the_data_span_the_global_batch():
+    torch.testing.assert_close(on_ranks(steps_with_priors, 3), [steps_with_priors(Ranks())] * 3, rtol=1e-6, atol=1e-7)
 
 
 def test_a_global_batch_of_one_is_refused_only_where_it_would_be_normalised_alone():

@@ -8,7 +8,7 @@ from taxoscope.trainer.health import Health
 
 
 def watch(features, choices, settled=0):
-    health = Health(["a", "b"], 4, Ranks(), settled)
+    health = Health(["a", "b"], 4, len(choices), Ranks(), settled)
     for step in (1, 2):
         health.add(Outcome(torch.tensor([1.0, 2.0]), features, choices))
         metrics = health.check(step)
@@ -27,7 +27,7 @@ def test_a_constant_encoder_is_warned_of_once_and_a_healthy_one_never(capsys):
 
 
 def test_the_first_bad_step_is_named_though_it_was_not_logged():
-    health = Health(["a", "b"], 4, Ranks(), 0)
+    health = Health(["a", "b"], 4, 4, Ranks(), 0)
     for terms in ([1.0, 1.0], [1.0, torch.inf], [torch.nan, torch.nan]):
         health.add(Outcome(torch.tensor(terms), torch.eye(4), torch.arange(4)))
     with pytest.raises(Failed, match=r"at step 49, in b\."):

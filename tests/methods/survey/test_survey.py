@@ -184,13 +184,12 @@ def test_names_follow_their_photos_and_numbers_are_not_given_twice():
 
 
 @pytest.mark.parametrize("faiss", [True, False])
-def test_neighbours_and_k_means_with_and_without_faiss(faiss, monkeypatch):
+def test_neighbours_with_and_without_faiss(faiss, monkeypatch):
     if not faiss:
         monkeypatch.setattr(neighbours, "_faiss", lambda: None)
-    features, _, truth = blobs([30] * 4, 0, seed=1)
+    features, *_ = blobs([30] * 4, 0, seed=1)
     assert neighbours.engine().startswith("Faiss" if faiss else "torch")
     assert neighbours.nearest(features, 3).tolist() == NearestNeighbors().fit(features).kneighbors(None, 3)[1].tolist()
-    assert neighbours.k_means(features, features[::30]).tolist() == truth.tolist()
 
 
 def test_categories_that_are_like_no_group_hang_from_the_root():
