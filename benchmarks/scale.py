@@ -19,7 +19,8 @@ from .measuring import report
 from .setups import real_loop
 
 BATCH = 4
-GPUS = (8, 16, 32, 64, 128, 256)
+_KINDS = {"allreduce": 2, "allgather": 1, "reduce_scatter": 1}  # how often a ring passes each byte round
+GPUS = (8, 16, 32, 64)
 # Assumptions, none of them measured here.
 STEP_SECONDS = {"cifar100_tida": 0.025, "imagenet100_tida": 0.4}  # one GPU, the recipe's batch
 LAUNCH_SECONDS = {"cifar100_tida": 0.008, "imagenet100_tida": 0.06}  # the shortest step, whatever the batch
@@ -28,7 +29,7 @@ HOP_SECONDS = 20e-6  # for each of log2(GPUs) hops
 
 
 class Counting(TorchDispatchMode):
-    """Sees every collective, DeepSpeed's included, with the size of the whole result."""
+    """Sees every collective, DeepSpeed's included, with the size of the whole tensor."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -37,9 +38,10 @@ class Counting(TorchDispatchMode):
 
     def __torch_dispatch__(self, operator: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
         if operator.namespace == "c10d":
-            tensors = [leaf for leaf in tree_leaves(arguments[0]) if isinstance(leaf, torch.Tensor)]
-            name = "all_reduce" if "allreduce" in operator.name() else "all_gather"
-            assert "allreduce" in operator.name() or "allgather" in operator.name(), operator
+            tensors = [
+                leaf for leaf in tree_leaves(arguments["scatter" in operator.name()]) if isinstance(leaf, torch.Tensor)
+            ]
+            (name,) = (name for name in _KINDS if name in operator.name())
             self.calls[name] += 1
             self.bytes[name] += sum(tensor.nbytes for tensor in tensors)
         return operator(*arguments, **(keywords or {}))
@@ -60,7 +62,7 @@ def efficiency(recipe: str, counted: Counting, each_row: dict[str, int], gpus: i
     """Ring collectives that overlap nothing. With `grown`, every GPU keeps the recipe's whole batch."""
     batch = recipes.load(recipe).train.batch_size * (gpus if grown else 1)
     sent = {name: counted.bytes[name] + each_row[name] * (batch - BATCH) for name in each_row}
-    moved = 2 * sent["all_reduce"] + sent["all_gather"]
+    moved = sum(_KINDS[name] * size for name, size in sent.items())
     talking = moved * (gpus - 1) / gpus / BYTES_PER_SECOND["one node" if gpus <= 8 else "several"]
     talking += counted.calls.total() * HOP_SECONDS * (gpus.bit_length() - 1)
     ideal = STEP_SECONDS[recipe] / (1 if grown else gpus)

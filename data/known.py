@@ -32,6 +32,8 @@ def _listed(classes: list[str], title: str) -> list[int]:
 
 
 def known_numbers(classes: list[str], wanted: int | str | tuple[str, ...]) -> list[int]:
+    if wanted == "every_other":
+        return list(range(0, len(classes), 2))
     if isinstance(wanted, str):
         return _listed(classes, wanted)
     if isinstance(wanted, int):

@@ -1,13 +1,13 @@
 """The `split` and `augment` sections of the configuration."""
 
 from collections.abc import Iterable
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 from pydantic import Field, field_validator
 
 from ..settings import Section, Share
 
-KnownList = Literal["ssb_cub", "ssb_cars", "ssb_aircraft", "ssb_herbarium19"]
+KnownList = Literal["ssb_cub", "ssb_cars", "ssb_aircraft", "ssb_herbarium19", "every_other"]
 KNOWN_LISTS = {"ssb_cub": 200, "ssb_cars": 196, "ssb_aircraft": 100, "ssb_herbarium19": 683}  # their data's classes
 
 
@@ -17,7 +17,7 @@ class SplitSettings(Section):
     known_classes: Annotated[int, Field(ge=1)] | Annotated[tuple[str, ...], Field(min_length=1)] | KnownList | None = (
         None
     )
-    """How many of the first classes are known, their names, or a list such as `ssb_cub`. Default: the first half."""
+    """How many of the first are known (default: half), their names, `every_other`, or a list such as `ssb_cub`."""
     label_fraction: float = Field(default=0.1, gt=0, le=1)
     """The share of the known classes' images that keep their label."""
     holdout: float = Field(default=0.2, gt=0, lt=1)
@@ -38,7 +38,11 @@ class SplitSettings(Section):
     @field_validator("known_classes", mode="before")
     @classmethod
     def _names_from_commas(cls, value: Any) -> Any:
-        if isinstance(value, str) and value not in KNOWN_LISTS and ("," in value or any(c.isalpha() for c in value)):
+        if (
+            isinstance(value, str)
+            and value not in get_args(KnownList)
+            and ("," in value or any(c.isalpha() for c in value))
+        ):
             return [name.strip() for name in value.split(",") if name.strip()]
         return [str(name) for name in value] if isinstance(value, list) else value
 

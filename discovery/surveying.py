@@ -15,7 +15,8 @@ from ..data.loading.augment.views import Views
 from ..data.loading.loader import Loader
 from ..data.settings import AugmentSettings
 from ..errors import some
-from ..methods.backbones.building import build_backbone, is_pretrained
+from ..kernels.kmeans import Plan
+from ..methods.backbones.building import Backbone, build_backbone, is_pretrained
 from ..methods.discover.network import discovery_backbone
 from ..methods.settings import DiscoverSettings, ModelSettings
 from ..methods.survey.categories import survey
@@ -45,23 +46,43 @@ def _threads_for(images: int) -> Iterator[None]:
         torch.set_num_threads(before)
 
 
-def _feature_loader(job: Job, group: Group, ids: Ids, told_to_stop: Callable[[], bool]) -> Loader:
-    """A loader whose centre views are frozen features, which the ranks compute together."""
+def _source_of_features(job: Job, group: Group) -> tuple[Loader, Backbone | None]:
+    """Return a loader of the survey's images, and the backbone for them. Tiny images have none."""
     config, side = job.config, job.shards.manifest.longest_side
     loader, model = replace(make_loader(job, group.device, group.ranks), rank=0, ranks=1), config.model
     if isinstance(config.method, DiscoverSettings):
-        backbone = discovery_backbone(model, config.method.finetune)
-    elif is_pretrained(model):
-        backbone = build_backbone(model)
-    elif min(side, model.image_size) <= TINY:
-        return loader
-    else:
+        return loader, discovery_backbone(model, config.method.finetune)
+    if not is_pretrained(model):
+        if min(side, model.image_size) <= TINY:
+            return loader, None
         model = ModelSettings(backbone=COUNTING_BACKBONE, image_size=224 if side > 64 else 126)
         loader.views = Views(AugmentSettings(centre_crop=0.875, bicubic=True), model.image_size)
-        backbone = build_backbone(model)
-    cache = feature_cache(loader, backbone, config.train.precision)
-    loader.cached = fill_together(cache, [(ids, 1)], group, told_to_stop)
+    return loader, build_backbone(model)
+
+
+def _feature_loader(job: Job, group: Group, ids: Ids, told_to_stop: Callable[[], bool]) -> Loader:
+    """A loader whose centre views are frozen features, which the ranks compute together."""
+    loader, backbone = _source_of_features(job, group)
+    if backbone:
+        cache = feature_cache(loader, backbone, job.config.train.precision)
+        loader.cached = fill_together(cache, [(ids, 1)], group, told_to_stop)
     return loader
+
+
+def counting_seconds(job: Job, group: Group) -> float:
+    """Estimate the time that `classes=auto` takes, for a dry run."""
+    from ..trainer.dry_run import cosine_seconds, image_seconds
+
+    if job.config.classes != "auto":
+        return 0
+    pools, (loader, backbone) = job.split.pools, _source_of_features(job, group)
+    ids = sample(pools.labelled, pools.unlabelled, pools.labels, job.shards.index["digest"])
+    cosines = len(ids) ** 2 + Plan(len(ids), 2 * len(pools.known), merging=True).cells
+    if not backbone:
+        return cosines * cosine_seconds(loader.blank().numel(), group.device)
+    missing = feature_cache(loader, backbone, job.config.train.precision).require_room([(ids, 1)])
+    embedding = missing * image_seconds(backbone, loader) / group.ranks.count
+    return embedding + cosines * cosine_seconds(backbone.width, group.device)
 
 
 def _inspect_together(job: Job, group: Group) -> None:

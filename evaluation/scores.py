@@ -35,7 +35,7 @@ def _nmi(confusion: Counts) -> float:
 def _ari(confusion: Counts) -> float:
     both, true, chosen, pairs = (
         float((counts * (counts - 1.0) / 2).sum())
-        for counts in (confusion, confusion.sum(1), confusion.sum(0), confusion.sum())
+        for counts in (confusion[confusion > 0], confusion.sum(1), confusion.sum(0), confusion.sum())
     )
     expected = true * chosen / pairs if pairs else 0
     best = (true + chosen) / 2

@@ -1,6 +1,7 @@
 """Scoring a classifier. This is the only place that hidden labels reach."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -40,7 +41,11 @@ def _predictions(
             yield chunk, classifier(views[0])
         return
     shuffled, weights = ids[SampleRng.at(ids, loader.seed, "stream").uniform("order").argsort()], None
-    for chunk, views in loader.scan(shuffled, classifier.views_to_adapt(), "adaptation", adaptation.batch_size):
+    # Ranks take whole batches, so that an image meets the same others on any number of them.
+    size = adaptation.batch_size
+    own = Ranks(loader.rank, loader.ranks).share(-(-len(ids) // size))
+    shuffled, loader = shuffled[own.start * size : own.stop * size], replace(loader, rank=0, ranks=1)
+    for chunk, views in loader.scan(shuffled, classifier.views_to_adapt(), "adaptation", size):
         scores, stepped = classifier.adapted(views, weights)
         weights = stepped if adaptation.mode == "cumulative" else None
         yield chunk, scores

@@ -1,6 +1,7 @@
 """Names for new categories, and the taxonomy that a model's own levels make."""
 
 import re
+from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import count, islice
 from typing import TYPE_CHECKING
@@ -59,8 +60,9 @@ def level_names(
     if "coarse" in affinities:
         strengths, best = affinities["coarse"].max(dim=1)
         chosen = best.masked_fill(strengths <= 0, -1).tolist()
-        shared = [group for group in dict.fromkeys(chosen) if group >= 0 and 1 < chosen.count(group) < len(chosen)]
-        groups = [_unused(f"group-{shared.index(group) + 1}", taken) if group in shared else root for group in chosen]
+        shared = (group for group, size in Counter(chosen).items() if group >= 0 and 1 < size < len(chosen))
+        names = {group: _unused(f"group-{number}", taken) for number, group in enumerate(shared, 1)}
+        groups = [names.get(group, root) for group in chosen]
     if "fine" in affinities:
         strengths, owners = affinities["fine"].max(dim=0)
         for category, name in enumerate(categories):

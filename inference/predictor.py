@@ -22,10 +22,12 @@ from ..data.loading.prefetch import ahead
 from ..data.quality import limits_for
 from ..data.randomness import SampleRng
 from ..data.shards.opening import open_source, report_unreadable, scratch_source
+from ..data.shards.workers import ALONE, Team
 from ..data.sources.content import content_hash, content_key
 from ..data.sources.images import Unreadable, standardise, stored_side, to_square
 from ..data.sources.source import Item, Source
 from ..errors import explained, require_path
+from ..kernels.collectives import Ranks
 from ..methods.settings import DiscoverSettings
 from ..processes import cores
 from .answers import Answerer, Answers, Assignment, write_assignments
@@ -59,10 +61,14 @@ def open_images(images: Images) -> Iterator[Source]:
 class Predictor:
     """A finished run's model. `categories` names its answers, the known classes first."""
 
-    def __init__(self, model_file: Path, trust_code: bool = False) -> None:
+    def __init__(
+        self, model_file: Path, trust_code: bool = False, device: torch.device | None = None, team: Team = ALONE
+    ) -> None:
+        """The ranks of a `team` share the images of each call, which they must all make."""
         self._classifier, self._description = load_categoriser(model_file, trust_code)
         self._model_file = model_file.absolute()
-        self._device, self._answerer = best_device(), Answerer(self._description)
+        self._team = team
+        self._device, self._answerer = device or best_device(), Answerer(self._description)
         self._classifier.to(self._device).backbone.mixed_precision = self._description.bfloat16 and has_bfloat16(
             self._device
         )
@@ -80,6 +86,11 @@ class Predictor:
         rngs = [SampleRng.at(images, "adaptation", view) for view in range(1, len(views))]
         return torch.cat([centre, self._views.draw(squares, views[1:], rngs)])
 
+    def _fill_in(self, column: np.ndarray, own: np.ndarray, ranks: Ranks) -> None:
+        """Add the other ranks' rows to this one's `own`. Each leaves zeros elsewhere, so a sum of bytes joins them."""
+        raw = column.view(np.uint8).reshape(len(column), -1)
+        raw[:] = ranks.sum(upload(raw * own[:, None], self._device)).cpu().numpy()
+
     @torch.no_grad()
     def _answer(
         self, source: Source, adapt: bool, skip_bad: bool
@@ -93,7 +104,9 @@ class Predictor:
         if adapt:
             order, size = SampleRng.at(order, "stream").uniform("order").argsort(), self._description.batch_size
         answers, contents, bad = Answers.empty(len(source)), np.zeros(len(source), np.uint64), {}
-        records = np.zeros(len(source), RECORD)
+        records, ranks = np.zeros(len(source), RECORD), Ranks(self._team.rank, self._team.size)
+        starts = range(0, len(source), size)
+        starts = starts[ranks.share(len(starts))]  # These are whole batches, so answers do not depend on the ranks.
 
         def read(image: int, item: Item) -> bytes | None:
             def hashed() -> bytes:
@@ -109,21 +122,27 @@ class Predictor:
             return stored
 
         cache = self._cache.opened() if self._cache else nullcontext()
-        with ThreadPoolExecutor(cores()) as pool, progress("Predicting", len(source)) as show, cache as features:
+        workers = ThreadPoolExecutor(self._team.workers or cores())
+        with workers as pool, progress("Predicting", len(source)) as show, cache as features:
 
             def fetch(start: int) -> tuple[int, Ids, list[bytes]]:
                 images = order[start : start + size]
                 stored = list(pool.map(read, images, map(source.item, images)))
                 return start, images[[image is not None for image in stored]], list(filter(None, stored))
 
-            for start, images, stored in ahead(fetch, range(0, len(source), size), depth=2):
+            for start, images, stored in ahead(fetch, starts, depth=2):
                 if stored and (skip_bad or not bad):  # otherwise only the list of bad images is still wanted
                     drawn = features(stored)[None] if features else self._draw(stored, images, views)
                     scores = self._classifier.adapted(drawn, None)[0] if adapt else self._classifier(drawn[0])
                     for column, values in zip(answers, self._answerer(scores), strict=True):
                         column[images] = values.cpu().numpy()
-                show(start, "")
+                show(start * ranks.count, "")
         kept = answers.category >= 0
+        if ranks.count > 1:
+            bad = {path: reason for found in self._team.exchange(bad) for path, reason in found.items()}
+            for column in (*answers, contents, records):
+                self._fill_in(column, kept, ranks)
+            self._fill_in(kept, kept, ranks)
         return (
             self._rows(list(compress(source.paths(), kept)), Answers(*(part[kept] for part in answers)), records[kept]),
             contents[kept],
@@ -158,6 +177,7 @@ class Predictor:
             rows, contents, bad = self._answer(source, adapt, skip_bad)
             report_unreadable(bad, len(source), skip_bad, None if is_stream(out) else skipped_file(out))
             keys = (content_key(int(hashed)) for hashed in contents)
-            write_predictions(out, self._model_file, lambda path: write_assignments(path, rows), keys, bad)
+            if self._team.rank == 0:
+                write_predictions(out, self._model_file, lambda path: write_assignments(path, rows), keys, bad)
         say(f"Wrote {len(source) - len(bad):,} assignments to {out}.{source.note()}")
         return out

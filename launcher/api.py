@@ -5,8 +5,7 @@ Each imports what it needs when called, so that `import taxoscope` is instant.
 
 import os
 import shutil
-import tempfile
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -15,12 +14,11 @@ from typing import TYPE_CHECKING, Any
 from ..console import is_first_rank, say
 from ..errors import TaxoscopeError, explained, require_path
 from ..urls import is_url
-from .environment import launched_ranks
+from .environment import launch_name, launched_ranks
 
 if TYPE_CHECKING:
     from ..inference.predictor import Predictor
     from ..trainer.job import Job
-    from ..trainer.ranks.group import Group
     from ..trainer.recipes import Overrides
     from .plan import Plan
 
@@ -42,50 +40,47 @@ def _ranks(nproc: int | None) -> int:
 
 def _carry_out(job: "Job", data: str, nproc: int | None) -> dict[str, Any]:
     from .local import run_ranks
-    from .rank import already_finished
+    from .tasks import already_finished, ordered
 
     if already_finished(job):
-        return job.results()
+        return job.run.results()
     if job.config.train.steps or (nproc or 1) > 1:
-        run_ranks(job, data, nproc or 1)
+        run_ranks("train", ordered(job, data), nproc or 1)
     else:
         from .alone import work_alone
 
         work_alone(job)
-    return job.results()
+    return job.run.results()
+
+
+def _meeting_folder(near: Path) -> Path:
+    """Return a folder that a launcher's ranks share and can write in: the nearest to `near`, or the current one."""
+    nearest = next(filter(Path.is_dir, [near := near.resolve(), *near.parents]))
+    return nearest if os.access(nearest, os.W_OK) else Path.cwd()
 
 
 def _dry_run(plan: "Plan", nproc: int | None) -> dict[str, Any]:
     from ..data.shards.locating import spare_index
-    from ..trainer.run import Run
+    from .local import run_ranks
     from .rank import be_rank
+    from .tasks import estimating, ordered
 
     if plan.configs[0].method.needs_guide:
         raise TaxoscopeError("--dry-run does not cover discover, whose time is nearly all embedding. Leave it out.")
-    folder, name = plan.runs[0].folder.resolve(), f".dry-run-{os.environ.get('SLURM_JOB_ID')}"
-    with tempfile.TemporaryDirectory() as scratch:
-        # A launcher's ranks meet in a folder that they share.
-        run = Run(next(filter(Path.is_dir, folder.parents)) / name if launched_ranks() else Path(scratch))
-        if plan.in_place and not (plan.fixed and plan.index.exists()):
-            plan.index = spare_index(plan.data.name, plan.label_key, run.folder if launched_ranks() else None)
-
-        def dry(job: "Job") -> "Job":
-            say(job.summary())
-            return job._replace(run=run, dry=True)
-
-        def opening(group: "Group", told_to_stop: Callable[[], bool]) -> "Job":
-            return dry(plan.opened_by(0, group, told_to_stop))
-
-        run.folder.mkdir(exist_ok=True)
-        try:
-            if launched_ranks():
-                estimate = be_rank(opening, run.folder)
-            else:
-                estimate = _carry_out(dry(plan.jobs()[0]), plan.data.name, nproc)
-            return {"split": plan.jobs()[0].split.record(), **estimate}
-        finally:
-            if is_first_rank():
-                shutil.rmtree(run.folder)
+    shared = _meeting_folder(plan.runs[0].folder.parent) / f".dry-run-{launch_name()}" if launched_ranks() else None
+    if plan.in_place and not (plan.fixed and plan.index.exists()):
+        plan.index = spare_index(plan.data.name, plan.label_key, shared)
+    estimate: dict[str, Any]
+    if not shared:
+        estimate = run_ranks("estimate", ordered(plan.jobs()[0], plan.data.name), nproc or 1)
+        return estimate
+    shared.mkdir(exist_ok=True)
+    try:
+        estimate = be_rank(partial(estimating, partial(plan.opened_by, 0)), shared)
+        return estimate
+    finally:
+        if is_first_rank():
+            shutil.rmtree(shared)
 
 
 @explained()
@@ -142,7 +137,7 @@ def train(
     """
     from ..trainer import recipes
     from .plan import Plan
-    from .rank import be_rank
+    from .rank import train_as_rank
     from .seeds import read_seeds, train_seeds
 
     if run is None and not dry_run:
@@ -159,7 +154,7 @@ def train(
     if chosen:
         return train_seeds(plan, partial(_carry_out, data=str(data), nproc=nproc))
     if launched_ranks():
-        return be_rank(partial(plan.opened_by, 0), folder)
+        return train_as_rank(partial(plan.opened_by, 0), folder)
     return _carry_out(plan.jobs()[0], str(data), nproc)
 
 
@@ -186,7 +181,8 @@ def discover(
     from ..discovery.given import Given
     from ..discovery.rounds import holding, open_round, share_round
     from ..trainer.run import Run
-    from .rank import be_rank, opened_by_first
+    from .rank import train_as_rank
+    from .tasks import opened_by_first
 
     name, home, ranks = require_path(folder), Run(Path(run)), _ranks(nproc)
     given = Given(name, _path(labels), _path(taxonomy), skip_bad, label_level, overrides, label_key)
@@ -198,9 +194,16 @@ def discover(
 
         if launched_ranks():
             home.refuse_foreign()  # before the ranks meet there
-            return be_rank(partial(opened_by_first, lambda group: share_round(group, opening, name, home)), home.folder)
+            shared = partial(opened_by_first, lambda group: share_round(group, opening, name, home))
+            return train_as_rank(shared, home.folder)
         job = opening()
         return _carry_out(job, name if is_url(job.shards.location) else job.shards.location, nproc)
+
+
+def _model_file(run: Location) -> Path:
+    from ..trainer.run import Run
+
+    return Path(run) if Path(run).is_file() else Run(Path(run)).require_model()
 
 
 @explained()
@@ -209,14 +212,13 @@ def load(run: Location, *, trust_code: bool = False) -> "Predictor":
 
     `trust_code` allows the import of an outside method that the run names.
     """
-    from ..trainer.run import Run
-
-    model_file = Path(run) if Path(run).is_file() else Run(Path(run)).require_model()
+    model_file = _model_file(run)
     from ..inference.predictor import Predictor
 
     return Predictor(model_file, trust_code)
 
 
+@explained()
 def predict(
     run: Location,
     images: Location,
@@ -224,13 +226,29 @@ def predict(
     *,
     adapt: bool = False,
     skip_bad: bool = False,
+    nproc: int | None = None,
     trust_code: bool = False,
 ) -> Path:
     """Write assignments for an image, a folder or shards to the table `out`."""
-    from ..inference.predictions import require_free
+    from ..inference.predictions import is_stream, require_free
 
-    require_free(Path(out), skip_bad)  # before torch is imported
-    return load(run, trust_code=trust_code).write(images, out, adapt=adapt, skip_bad=skip_bad)
+    require_free(out := Path(out), skip_bad)  # before torch is imported
+    if (ranks := _ranks(nproc)) == 1:
+        return load(run, trust_code=trust_code).write(images, out, adapt=adapt, skip_bad=skip_bad)
+    from .local import run_ranks
+    from .rank import be_rank
+    from .tasks import predicting
+
+    order = {"model": str(_model_file(run)), "images": require_path(images), "out": str(out)}
+    options = {"adapt": adapt, "skip_bad": skip_bad, "trust_code": trust_code}
+    if launched_ranks():
+        be_rank(partial(predicting, order | options), _meeting_folder(Path() if is_stream(out) else out), trains=False)
+    elif is_stream(out):
+        with out.open("ab") as stream:
+            run_ranks("predict", order | options | {"out": f"/dev/fd/{stream.fileno()}"}, ranks, [stream.fileno()])
+    else:
+        run_ranks("predict", order | options, ranks)
+    return out
 
 
 @explained()
@@ -288,21 +306,32 @@ def evaluate(
     *,
     adapt: bool = False,
     cumulative: bool = False,
+    nproc: int | None = None,
     trust_code: bool = False,
 ) -> dict[str, Any]:
     """Score a run, on its own data unless `data` is given. Nothing in the run is changed.
 
     `adapt` adapts to each batch, without its labels, before scoring it. `cumulative` carries that on to the next.
+    `nproc` ranks share the images, as a launcher's do.
     """
     from ..trainer.job import reopen
+    from .local import run_ranks
+    from .rank import be_rank
+    from .tasks import scoring
 
-    job = reopen(Path(run), None if data is None else str(data))
-    from ..discovery.reporting import with_findings
-    from ..evaluation.scoring import Adaptation
-    from ..trainer.rescoring import rescore
-
-    adaptation = Adaptation("cumulative" if cumulative else "per_batch", job.config.train.batch_size)
-    return rescore(with_findings(job), adaptation if adapt or cumulative else None, trust_code)
+    if (ranks := _ranks(nproc)) > 1 and cumulative:
+        raise TaxoscopeError("--cumulative takes the batches one after another, so ranks cannot share them. Use one.")
+    given, adaptation = None if data is None else str(data), "cumulative" if cumulative else adapt and "per_batch"
+    order = {"run": str(run), "data": given, "adaptation": adaptation or None, "trust_code": trust_code}
+    results: dict[str, Any]
+    if ranks == 1:
+        results = scoring(order, None)
+    elif launched_ranks():
+        results = be_rank(partial(scoring, order), _meeting_folder(Path(run)), trains=False)
+    else:
+        reopen(Path(run), given)  # This refuses bad input before any rank starts, and indexes tars on every core.
+        results = run_ranks("eval", order | {"indexed": True}, ranks)
+    return results
 
 
 def demo(run: Location = "runs/demo") -> dict[str, Any]:

@@ -64,17 +64,23 @@ def _show_seeds(pool: dict[str, Any]) -> None:
         _show(f"Mean ± sample standard deviation over seeds {', '.join(map(str, pool['seeds']))}")
 
 
+def _duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{seconds:.0f} seconds" if seconds >= 1.5 else "a second"
+    return f"{seconds / 3600:,.1f} hours" if seconds > 5400 else f"{seconds / 60:.1f} minutes"
+
+
 def _show_estimate(found: dict[str, Any]) -> None:
-    split, minutes = found["split"], 60 * found["hours"]
+    split, cache = found["split"], f", and {found['cache_gb']:,.2f} GB more of cache" * bool(found["cache_gb"])
+    phases = "".join(f"           {name:13}{_duration(seconds)}\n" for name, seconds in found["phases"].items())
     _show(
         f"Split    {split['hash']}: {split['labelled']:,} labelled, {split['unlabelled']:,} unlabelled, "
         f"and {split['scored']:,} {split['scored_on']} to score\n"
         f"Known    {len(split['known'])} classes: {some(split['known'], 10)}\n"
-        f"Step     {found['step_seconds']:.3g} s on {found['ranks']} x {found['device']}"
-        f"{', without the trunk cache, which makes it faster' if found['uncached'] else ''}\n"
-        f"Time     about {f'{minutes / 60:,.1f} hours' if minutes > 90 else f'{minutes:.1f} minutes'} "
-        f"for {found['steps']:,} steps, with sweeps and scoring\n"
-        f"Memory   {found['memory_gb']:.1f} GB a rank, and {found['checkpoint_gb']:.2g} GB a checkpoint"
+        f"Step     {found['step_seconds']:.3g} s on {found['ranks']} x {found['device']}\n"
+        f"Time     about {_duration(3600 * found['hours'])} for {found['steps']:,} steps:\n{phases}"
+        f"Memory   {found['memory_gb']:.1f} GB a rank\n"
+        f"Disk     {found['checkpoint_gb']:.2g} GB a checkpoint{cache}"
     )
 
 
@@ -205,10 +211,11 @@ def predict(
     out: Annotated[Path, Option(metavar="FILE", help="The table to write.")],
     adapt: Adapt = False,
     skip_bad: SkipBad = False,
+    nproc: Processes = None,
     trust_code: Trust = False,
 ) -> None:
     """Assign new images to a run's categories."""
-    api.predict(run, images, out, adapt=adapt, skip_bad=skip_bad, trust_code=trust_code)
+    api.predict(run, images, out, adapt=adapt, skip_bad=skip_bad, nproc=nproc, trust_code=trust_code)
 
 
 @app.command()
@@ -239,12 +246,13 @@ def evaluate(
     adapt: Adapt = False,
     cumulative: Annotated[bool, Option("--cumulative", help="Adapt, and keep each step for the next.")] = False,
     as_json: AsJson = False,
+    nproc: Processes = None,
     trust_code: Trust = False,
 ) -> None:
     """Score a run."""
-    results = api.evaluate(run, data, adapt=adapt, cumulative=cumulative, trust_code=trust_code)
+    results = api.evaluate(run, data, adapt=adapt, cumulative=cumulative, nproc=nproc, trust_code=trust_code)
     if as_json:
-        print(json.dumps(results, indent=2))
+        _show(json.dumps(results, indent=2))
     else:
         _show_scores(results)
 

@@ -9,12 +9,12 @@ import subprocess
 import sys
 import tempfile
 import time
-from pathlib import Path
+from collections.abc import Sequence
+from typing import Any
 
 from ..console import say
 from ..errors import BY_STATUS, Failed, Stopped
 from ..processes import stop_signals_held
-from ..trainer.job import Job
 from ..trainer.ranks.watchdog import SILENT, patience, stalled
 from .signals import handling
 
@@ -22,17 +22,13 @@ GRACE_SECONDS = 5  # after one rank fails, for the others to finish failing
 PAUSE = 0.05  # seconds between looks at the ranks
 
 
-def _start(folder: Path, rank: int, count: int, reports: int, data: str) -> subprocess.Popen[bytes]:
+def _start(rank: int, count: int, files: list[int]) -> subprocess.Popen[bytes]:
+    """The first of the open `files` holds the rank's order."""
     place = {"RANK": rank, "LOCAL_RANK": rank, "WORLD_SIZE": count, "LOCAL_WORLD_SIZE": count}
-    environment = {
-        "GLOO_SOCKET_IFNAME": "lo",
-        **os.environ,
-        **{key: str(value) for key, value in place.items()},
-        "TAXOSCOPE_RANK_DATA": data,  # a URL may hold a password, so it is written to no file
-    }
-    command = [sys.executable, "-P", "-m", "taxoscope.launcher.rank", str(folder)]
+    environment = {"GLOO_SOCKET_IFNAME": "lo", **os.environ, **{key: str(value) for key, value in place.items()}}
+    command = [sys.executable, "-P", "-m", "taxoscope.launcher.rank", str(files[0])]
     keyboard = None if count == 1 else subprocess.DEVNULL  # for a debugger
-    return subprocess.Popen(command, env=environment, stdin=keyboard, stdout=2, pass_fds=[reports])
+    return subprocess.Popen(command, env=environment, stdin=keyboard, stdout=2, pass_fds=files)
 
 
 def _is_stopped(rank: subprocess.Popen[bytes]) -> bool:
@@ -54,9 +50,8 @@ def _wait(ranks: list[subprocess.Popen[bytes]], heard: list[int], seconds: float
     return statuses
 
 
-def _raise_cause(statuses: list[int | None], lines: list[bytes]) -> None:
+def _raise_cause(statuses: list[int | None], reports: list[dict[str, Any]]) -> None:
     """When one rank fails, the others fail for losing it. Report the cause, once."""
-    reports = [json.loads(line) for line in lines if line.endswith(b"\n")]
     for report in reports:
         if report["expected"]:
             raise BY_STATUS[report["status"]](report["message"])
@@ -69,7 +64,8 @@ def _raise_cause(statuses: list[int | None], lines: list[bytes]) -> None:
         raise Failed(f"The ranks ended with the statuses {statuses}. The same command resumes.")
 
 
-def run_ranks(job: Job, data: str, count: int) -> None:
+def run_ranks(task: str, order: dict[str, Any], count: int, passed: Sequence[int] = ()) -> Any:
+    """Have `count` ranks do one of the tasks that `task_of` names, and return its result. `passed` are open files."""
     ranks: list[subprocess.Popen[bytes]] = []
     heard: list[int] = []
     seconds = patience()
@@ -77,30 +73,26 @@ def run_ranks(job: Job, data: str, count: int) -> None:
     def forward(number: int) -> None:
         heard.append(number)
         impatient = heard.count(signal.SIGINT) > 1
-        if len(heard) == 1:
+        if len(heard) == 1 and task == "train":
             say(f"Saving at the end of this step.{' Ctrl-C again quits at once.' if number == signal.SIGINT else ''}")
         for rank in ranks:
             rank.send_signal(signal.SIGKILL if impatient else number)
 
-    # Reports go to memory, so that they arrive when the disk is full too.
+    # Both files are in memory, since a URL in the order may hold a password, and reports must arrive on a full disk.
     with (
         tempfile.TemporaryDirectory(prefix="taxoscope-") as scratch,
+        open(os.memfd_create("order"), "w") as orders,
         open(os.memfd_create("reports"), "a+b") as reports,
     ):
-        order = {
-            "config": job.config.model_dump(mode="json"),
-            "index": job.shards.index_folder and str(job.shards.index_folder),
-            "dry": job.dry,
-            "run": str(job.run.folder),
-            "parent": os.getpid(),
-            "reports": reports.fileno(),
-        }
         fcntl.fcntl(reports, fcntl.F_SETFL, os.O_APPEND)
-        (Path(scratch) / "job.json").write_text(json.dumps(order))
+        own = {"task": task, "scratch": scratch, "parent": os.getpid(), "reports": reports.fileno()}
+        print(json.dumps(order | own), file=orders, flush=True)
         with handling(forward):
             try:
                 with stop_signals_held():
-                    ranks += (_start(Path(scratch), rank, count, reports.fileno(), data) for rank in range(count))
+                    ranks += (
+                        _start(rank, count, [orders.fileno(), reports.fileno(), *passed]) for rank in range(count)
+                    )
                 statuses = _wait(ranks, heard, seconds)
             finally:
                 for rank in ranks:
@@ -109,4 +101,6 @@ def run_ranks(job: Job, data: str, count: int) -> None:
         if heard.count(signal.SIGINT) > 1 and -signal.SIGKILL in statuses:
             raise Failed("Quit without saving. The same command resumes from the last checkpoint.")
         reports.seek(0)
-        _raise_cause(statuses, reports.readlines())
+        lines = [json.loads(line) for line in reports if line.endswith(b"\n")]
+    _raise_cause(statuses, [line for line in lines if "result" not in line])
+    return lines[0]["result"]

@@ -13,7 +13,7 @@ from ..trainer.job import Job
 from ..trainer.tracking.comparison import summarise
 from .environment import launched_ranks
 from .plan import Plan
-from .rank import be_rank
+from .rank import train_as_rank
 from .signals import handling, received
 
 if TYPE_CHECKING:
@@ -59,7 +59,7 @@ def train_seeds(plan: Plan, train: Callable[[Job], dict[str, Any]]) -> dict[str,
                 _stop()
             say(f"Seed {config.seed}, {number + 1} of {len(plan.runs)}, in {run.folder}.")
             if launched_ranks():
-                results.append(be_rank(partial(unless_stopped, number), run.folder))
+                results.append(train_as_rank(partial(unless_stopped, number), run.folder))
             else:
                 results.append(train(plan.jobs()[number]))
     return {

@@ -31,6 +31,7 @@ class Activity:
     """Of this process's progress bars, shown or not: how many are open, and how often one has moved."""
 
     bars = updates = 0
+    spoke = time.monotonic()  # One clock serves all bars, so that a series of short ones is not silent.
     shown: ClassVar[list[Progress]] = []
     debugged = False  # a debugger has had the terminal, so a long pause is no stall
 
@@ -51,6 +52,7 @@ def is_first_rank() -> bool:
 
 
 def say(text: str) -> None:
+    Activity.spoke = time.monotonic()
     if is_first_rank():
         print(printable(text), file=sys.stderr, flush=True)
 
@@ -81,13 +83,11 @@ def _display(title: str, total: int, start: int) -> Iterator[Callable[[int, str]
                 Activity.shown.remove(bar)
         return
 
-    began = shown = time.monotonic()
+    began = time.monotonic()
 
     def show(done: int, text: str) -> None:
-        nonlocal shown
         now = time.monotonic()
-        if now - shown >= LINE_SECONDS and done > start:
-            shown = now
+        if now - Activity.spoke >= LINE_SECONDS and total and done > start:
             left = timedelta(seconds=round((now - began) / (done - start) * (total - done)))
             say(f"{title} {done:,}/{total:,}, {left} left  {text}".rstrip())
 

@@ -5,6 +5,8 @@ from functools import partial
 
 import torch
 
+from ..data.loading.loader import Loader
+from ..data.split import Pools
 from ..kernels.operators import Operators
 from ..methods.backbones.building import build_backbone
 from ..methods.lookup import method_class
@@ -20,7 +22,7 @@ from .job import Job
 from .loop import Loop
 from .ranks.group import Group
 from .schedule import warn_of_odd_rates
-from .trunk_cache import TrunkCache
+from .trunk_cache import Needs, TrunkCache
 
 
 def make_method(job: Job, group: Group, operators: Operators) -> Method:
@@ -28,6 +30,8 @@ def make_method(job: Job, group: Group, operators: Operators) -> Method:
     torch.manual_seed(config.seed)
     backbone = build_backbone(config.model, kind.needs_pretrained)
     backbone.mixed_precision = use_bfloat16(train.precision, group.device)
+    if config.checkpoint.activations:
+        backbone.checkpoint_activations()
     torch.backends.cudnn.allow_tf32 = train.precision != "fp32"
     sizes = train.steps, train.batch_size
     context = Context(config.class_count, job.split.pools, config.seed, *sizes, group.ranks, operators, job.guide)
@@ -36,15 +40,24 @@ def make_method(job: Job, group: Group, operators: Operators) -> Method:
     return method.to(group.device)
 
 
-def make_loop(
-    job: Job, group: Group, method: Method, start: int | None, told_to_stop: Callable[[], bool] = lambda: False
-) -> Loop:
+def cache_needs(job: Job, pools: Pools) -> Needs:
+    views = job.config.method.cached_views()
+    return [(pools.labelled, views), (pools.unlabelled, views), (job.split.scored, 1), (job.assigned, 1)]
+
+
+def training_loader(job: Job, group: Group, method: Method, told_to_stop: Callable[[], bool] = lambda: False) -> Loader:
+    """Return a loader of the method's images, or of its cache, which is filled first."""
+    loader = make_loader(job, group.device, group.ranks)
+    loader.pools = method.pools
+    if views := job.config.method.cached_views():
+        cache = TrunkCache(loader, method.final.backbone, views)
+        loader.cached = fill_together(cache, cache_needs(job, method.pools), group, told_to_stop)
+    return loader
+
+
+def make_loop(job: Job, group: Group, method: Method, start: int | None, loader: Loader | None = None) -> Loop:
     """Everything a step needs, in the state after step `start`. With None, the method is not prepared."""
-    config, loader = job.config, make_loader(job, group.device, group.ranks)
-    loader.pools = pools = method.pools
-    if views := config.method.cached_views():
-        needs = [(pools.labelled, views), (pools.unlabelled, views), (job.split.scored, 1), (job.assigned, 1)]
-        loader.cached = fill_together(TrunkCache(loader, method.final.backbone, views), needs, group, told_to_stop)
+    config, loader = job.config, loader or training_loader(job, group, method)
     saved: dict[str, torch.Tensor] = {}
     if start:
         _, weights, saved = checkpoints.load(job.run.checkpoints, start)
@@ -53,7 +66,8 @@ def make_loop(
         method.prepare(partial(loader.scan, purpose="preparation"))
     warn_of_odd_rates(config.train)
     engine = Engine(method, config.train, saved, start or 0)
-    record_passes(method, group.device)
+    if not config.checkpoint.activations:  # A graph would keep the memory that checkpointing frees.
+        record_passes(method, group.device)
     saver = Saver(job.run, method, engine, group, config.checkpoint.keep)
     settled = min(round(max(config.train.warmup, 0.25) * config.train.steps), 5000)
     watched_from = settled if method.can_collapse else config.train.steps + 1

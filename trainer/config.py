@@ -53,6 +53,8 @@ class CheckpointSettings(Section):
     """Save sooner if this long has passed."""
     keep: PositiveInt = 3
     """How many of the newest checkpoints stay."""
+    activations: bool = False
+    """Compute the backbone's activations again in the backward pass. It saves memory, and changes no result."""
 
 
 class LogSettings(Section):

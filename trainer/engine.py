@@ -18,6 +18,7 @@ from torch import Tensor
 from ..data.loading.loader import Batch
 from ..inference.devices import best_device
 from ..kernels.collectives import Ranks
+from ..methods.backbones.building import Backbone
 from ..methods.method import Method, Outcome
 from .config import TrainSettings
 from .optimizers import SLOTS, make_optimizer
@@ -80,6 +81,9 @@ class Engine:
         _skip_its_operators()
         self._method, self._train, self._sharded = method, train, train.zero_stage > 0
         self.slots = SLOTS[train.optimizer]
+        # A block that runs again in the backward pass would count its batch twice in these.
+        checkpointed = (part for part in method.modules() if isinstance(part, Backbone) and part.checkpointed)
+        self._statistics = [buffer for part in checkpointed if part.training for buffer in part.network.buffers()]
 
         def kind(name: str, parameter: Tensor) -> tuple[float, float]:
             return train.weight_decay if parameter.dim() > 1 or train.decay_vectors else 0.0, method.rate_share(name)
@@ -136,7 +140,10 @@ class Engine:
         for options in self._optimizer.param_groups:
             options["lr"] = rate * options["rate_share"]
         outcome: Outcome = torch.func.functional_call(self._method, self._weights.cast(), (batch,), tie_weights=False)
+        statistics = [buffer.clone() for buffer in self._statistics]
         self._engine.backward(self._engine(outcome.terms.sum()))
+        if statistics:
+            torch._foreach_copy_(self._statistics, statistics)
         if self._train.clip_norm and not self._sharded:  # without ZeRO, DeepSpeed's clipping waits for the device
             self._weights.clip_gradient(self._train.clip_norm)
         self._engine.step()

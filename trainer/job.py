@@ -17,7 +17,6 @@ from ..data.split import Split, draw_split
 from ..data.taxonomy import Taxonomy
 from ..errors import TaxoscopeError, some
 from ..methods.settings import Setup
-from ..storage import parse_json
 from ..urls import is_url
 from .config import Config, may_change, with_value
 from .run import Run
@@ -37,7 +36,6 @@ class Job(NamedTuple):
     shards: Shards
     split: Split
     run: Run
-    dry: bool = False  # only time a few steps
     # The rest are for whoever has looked at the images before training.
     estimate: dict[str, Any] | None = None  # of the number of categories
     guide: "Guide | None" = None
@@ -56,11 +54,6 @@ class Job(NamedTuple):
             before["classes"] = "auto"
         changed = [key for key in before | now if before.get(key) != now.get(key) and not may_change(key)]
         return [f"{key} from {before.get(key)} to {now.get(key)}" for key in changed]
-
-    def results(self) -> dict[str, Any]:
-        """A dry run leaves its estimate in their place."""
-        file = self.run.results_file
-        return parse_json(file.read_bytes(), file) if self.dry else self.run.results()
 
     def summary(self) -> str:
         pools = self.split.pools

@@ -1,4 +1,4 @@
-"""`taxoscope eval`: scoring a stored run, in one process."""
+"""`taxoscope eval`: scoring a stored run."""
 
 from contextlib import suppress
 from typing import Any
@@ -11,10 +11,11 @@ from ..data.split import HELD_OUT
 from ..errors import TaxoscopeError
 from ..evaluation.scoring import Adaptation, evaluate
 from ..inference.stored import load_model, read_description
-from ..kernels.collectives import Ranks
+from ..kernels.collectives import ALONE
 from .checkpoints import format as checkpoints
 from .inputs import stored_loader
 from .job import Job, reopen
+from .ranks.group import Group
 
 
 def _with_all_unseen(job: Job) -> Job:
@@ -36,7 +37,7 @@ def _with_all_unseen(job: Job) -> Job:
     return job._replace(split=job.split.scoring(job.shards, unseen, "images outside the training set"))
 
 
-def rescore(job: Job, adaptation: Adaptation | None, trust_code: bool) -> dict[str, Any]:
+def rescore(job: Job, adaptation: Adaptation | None, trust_code: bool, group: Group | None) -> dict[str, Any]:
     """Score the final model or, if there is none yet, the newest checkpoint."""
     job = _with_all_unseen(job)
     run, step = job.run, job.config.train.steps
@@ -59,6 +60,8 @@ def rescore(job: Job, adaptation: Adaptation | None, trust_code: bool) -> dict[s
     parents = job.parents if description.tree else None
     if job.split.tree and not job.split.drawn and parents is None:
         needs.append((job.split.pools.unlabelled, 1))
-    loader, estimate = stored_loader(job, classifier, description, needs), run.record()["estimate"]
-    results = evaluate(classifier, loader, job.split, Ranks(), step, adaptation, parents).results
+    loader, estimate = stored_loader(job, classifier, description, needs, group), run.record()["estimate"]
+    results = evaluate(
+        classifier, loader, job.split, group.ranks if group else ALONE, step, adaptation, parents
+    ).results
     return results | ({"estimate": estimate} if estimate else {})

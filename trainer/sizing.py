@@ -6,6 +6,7 @@ import io
 import math
 from collections.abc import Callable
 from contextlib import closing, redirect_stderr
+from typing import TypeVar
 
 import torch
 
@@ -20,6 +21,7 @@ from .job import Job
 from .optimizers import SLOTS
 from .ranks.group import Group
 
+T = TypeVar("T")
 FEW, MORE = 4, 8  # rows of the two steps that are measured
 MARGIN = 1.2  # for the backward pass, the batches that are loaded ahead, and gaps between tensors
 WEIGHT_COPIES = 3  # besides the optimiser's: the gradient twice, and the bfloat16 weights with their gradient
@@ -57,6 +59,8 @@ def _advice(job: Job, group: Group) -> str:
             f"{need} That should fit, so look for other programs on it with nvidia-smi, or set "
             "TAXOSCOPE_RESIDENT_GB=0 and TAXOSCOPE_GRAPHS=0. The same command then resumes."
         )
+    if not job.config.checkpoint.activations:
+        need += " checkpoint.activations=true needs less, and is slower."
     if fitting < 2:
         return f"{need} Lower model.image_size, or use a smaller model.backbone."
     return (
@@ -65,7 +69,7 @@ def _advice(job: Job, group: Group) -> str:
     )
 
 
-def within_memory(work: Callable[[], None], job: Job, group: Group) -> None:
+def within_memory(work: Callable[[], T], job: Job, group: Group) -> T:
     """Do `work`, and if the GPU is too small for it, say what would fit."""
     try:
         return work()

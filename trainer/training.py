@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 
 from ..kernels.operators import choose
-from .assembly import make_loop, make_method
+from .assembly import make_loop, make_method, training_loader
 from .finishing import Model, mark_finished, store_model
 from .job import Job
 from .opening import opened, record_launch
@@ -17,7 +17,8 @@ from .tracking.system import monitored
 def trained(job: Job, group: Group, start: int, told_to_stop: Callable[[], bool]) -> Iterator[Model]:
     """Do the steps after `start`. MLflow follows the run until the block ends."""
     operators = choose(group.device)
-    loop = make_loop(job, group, make_method(job, group, operators), start, told_to_stop)
+    method = make_method(job, group, operators)
+    loop = make_loop(job, group, method, start, training_loader(job, group, method, told_to_stop))
     group.control.on_first(lambda: record_launch(loop.model, operators.name, start))
     with tracked(job.run, job.config.tracking, enabled=group.first):
         with monitored(job.run, group) if job.config.tracking.enabled else nullcontext():

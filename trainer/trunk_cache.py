@@ -42,6 +42,7 @@ class TrunkCache:
             with torch.no_grad():
                 shape = trunk(torch.zeros(1, 3, *[loader.views.size] * 2, device=loader.device)).shape[1:]
         self._entry, self._whole = entry_type(tuple(shape)), len(shape) == 1
+        self.entry_bytes = self._entry.itemsize
         seen = (loader.views.frame,) if self._whole else (loader.views, loader.side)
         self.name = name or cache_name(trunk, *seen)
         self.folder = cache_folder(lasting=self._whole) / f"{'features' if self._whole else 'trunk'}-{self.name}"
@@ -103,27 +104,41 @@ class TrunkCache:
             raise TaxoscopeError("model.backbone gives features that are not finite in float16. Check its weights.")
         write_segment(self.folder, view, entries)
 
+    def _missing(self, needs: Needs) -> tuple[list[Ids], int]:
+        """Return the images that each view lacks, without copies, and the number of entries that are wanted."""
+        missing, wanted = [], 0
+        for view in range(self._views):
+            ids = np.sort(np.concatenate([ids if view < views else ids[:0] for ids, views in needs]))
+            ids = np.sort(ids[np.unique(self._copy_of[ids], return_index=True)[1]])
+            missing.append(ids[self._where[view, self._copy_of[ids], 0] < 0])
+            wanted += len(ids)
+        return missing, wanted
+
+    def require_room(self, needs: Needs) -> int:
+        """Return the number of entries that are missing, if the disk can take them."""
+        missing = sum(map(len, self._missing(needs)[0]))
+        if (size := missing * self.entry_bytes) > (free := shutil.disk_usage(self.folder).free):
+            raise Failed(
+                f"{self.folder} has no room for {size / 2**30:,.1f} GB: {free / 2**30:,.1f} GB is free. "
+                "Set TAXOSCOPE_CACHE, or lower method.cache_views."
+            )
+        return missing
+
     def fill(
         self, needs: Needs, rank: int = 0, ranks: int = 1, told_to_stop: Callable[[], bool] = lambda: False
     ) -> None:
         """Store this rank's share of what is missing. `open` then finds all ranks' work."""
-        per_segment = max(1, min(_SEGMENT_BYTES // self._entry.itemsize, _SEGMENT_CHUNKS * self._loader.chunk_size))
-        work, wanted, missing = [], 0, 0
-        for view in range(self._views):
-            ids = np.sort(np.concatenate([ids if view < views else ids[:0] for ids, views in needs]))
-            ids = np.sort(ids[np.unique(self._copy_of[ids], return_index=True)[1]])
-            absent = ids[self._where[view, self._copy_of[ids], 0] < 0]
-            mine = own_images(self._digests, absent, rank, ranks)
+        per_segment = max(1, min(_SEGMENT_BYTES // self.entry_bytes, _SEGMENT_CHUNKS * self._loader.chunk_size))
+        absent, wanted = self._missing(needs)
+        work, missing = [], self.require_room(needs) if any(map(len, absent)) else 0
+        for view, ids in enumerate(absent):
+            mine = own_images(self._digests, ids, rank, ranks)
             work += [(mine[start : start + per_segment], view) for start in range(0, len(mine), per_segment)]
-            wanted, missing = wanted + len(ids), missing + len(absent)
-        gigabytes = self._entry.itemsize / 2**30
-        size, new = wanted * gigabytes, missing * gigabytes
         if not self._whole:
+            size, new = (count * self.entry_bytes / 2**30 for count in (wanted, missing))
             say(f"Trunk cache in {self.folder}: {size:.2f} GB, of which {new:.2f} GB is new.")
         elif missing:
             say(f"Embedding {missing:,} images. {wanted - missing:,} are already in {self.folder}.")
-        if missing * self._entry.itemsize > shutil.disk_usage(self.folder).free:
-            raise Failed(f"{self.folder} has no room for that. Set TAXOSCOPE_CACHE, or lower method.cache_views.")
         with progress("Embedding" if self._whole else "Caching", sum(len(ids) for ids, _ in work)) as show:
             done = 0
             for ids, view in work:

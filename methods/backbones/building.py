@@ -71,6 +71,7 @@ def _network(architecture: Architecture, weights: dict[str, Any] | None) -> nn.M
 class Backbone(nn.Module):
     mean: Tensor
     std: Tensor
+    checkpointed = False
 
     def __init__(self, architecture: Architecture, weights: dict[str, Any] | None = None) -> None:
         super().__init__()
@@ -112,6 +113,17 @@ class Backbone(nn.Module):
         if side != usual:
             self._sides.add(side)
         return features.to(images.dtype)
+
+    def checkpoint_activations(self) -> None:
+        """Keep only each block's input for the backward pass, which then runs the block again."""
+        try:
+            network: Any = self.network
+            network.set_grad_checkpointing(True)
+        except (AttributeError, AssertionError):
+            raise TaxoscopeError(
+                f"{self.architecture.name} cannot compute its activations again. Set checkpoint.activations=false."
+            ) from None
+        self.checkpointed = True
 
     def plain_passes(self, batches: list[Tensor]) -> Tensor:
         return torch.cat([self(batch) for batch in batches])

@@ -47,11 +47,11 @@ def test_a_signal_stops_all_seeds_and_the_same_command_finishes_them(digits, tmp
 def test_without_a_launcher_a_signal_that_a_seed_outlives_stops_the_next(digits, one_rank, tmp_path, monkeypatch):
     trained = []
 
-    def finish_despite_a_signal(job, *_):
-        trained.append(job.config.seed)
+    def finish_despite_a_signal(task, order, count):
+        trained.append(order["config"]["seed"])
         with handling(lambda _: None):
             signal.raise_signal(signal.SIGUSR1)
-        os.symlink(one_rank, job.run.folder)
+        os.symlink(one_rank, order["run"])
 
     monkeypatch.setattr(local, "run_ranks", finish_despite_a_signal)
     with pytest.raises(Stopped, match="between seeds"):

@@ -1,10 +1,11 @@
 """What `train` offers that neither paper has."""
 
 import json
+from unittest import mock
 
 import numpy as np
 import pytest
-from helpers import SHORT, checkpoint_tensors, command, photo, photo_folder
+from helpers import SHORT, assert_same_bits, checkpoint_tensors, command, photo, photo_folder
 from safetensors.numpy import load_file
 
 import taxoscope
@@ -65,3 +66,43 @@ def test_a_dry_run_prints_the_split_and_an_estimate_and_stores_nothing(digits, o
     assert found["hours"] == pytest.approx(found["step_seconds"] * 10**6 / 3600, rel=0.05)
     stored = sum(tensor.nbytes for tensor in checkpoint_tensors(one_rank, 20).values())
     assert found["checkpoint_gb"] * 2**30 == pytest.approx(stored, rel=0.01) and not list(tmp_path.iterdir())
+
+
+def test_a_dry_run_estimates_the_phases_before_training_and_refuses_a_full_disk(rank, vit_folder, tmp_path):
+    data = taxoscope.pack(photo_folder(tmp_path / "in", test=0, size=(31, 31)), tmp_path / "data")
+    settings = {"model.backbone": str(vit_folder), "model.image_size": 32, "split.known_classes": 2}
+    settings |= {"classes": "auto", "method.cache_views": 3, "train.batch_size": 8}
+    found = rank(taxoscope.train, "cifar100_taxoscope", data, overrides=settings, dry_run=True)
+    assert list(found["phases"]) == ["counting", "caching", "preparation", "steps", "scoring"]
+    assert found["hours"] == pytest.approx(sum(found["phases"].values()) / 3600)
+    # Three views of 40 images each have five tokens of 64 halves, and a digest.
+    assert found["cache_gb"] * 2**30 == 3 * 40 * (5 * 64 * 2 + 8)
+    with pytest.raises(taxoscope.TaxoscopeError, match="has no room for"):
+        rank(dry_run_on_a_full_disk, data, settings | {"classes": 4})
+
+
+def dry_run_on_a_full_disk(data, settings):
+    with mock.patch("shutil.disk_usage", return_value=mock.Mock(free=1000)):
+        taxoscope.train("cifar100_taxoscope", data, overrides=settings, dry_run=True)
+
+
+def train_and_count_saved_bytes(data, run, settings):
+    import torch
+
+    saved = []
+    with torch.autograd.graph.saved_tensors_hooks(lambda x: saved.append(x.nbytes * (x.dim() == 4)) or x, lambda x: x):
+        taxoscope.train("cifar100_tida", data, run, overrides=settings)
+    return sum(saved)
+
+
+def test_activation_checkpointing_keeps_less_and_changes_no_bit(rank, digits, tmp_path):
+    settings = QUIET | {"model.backbone": "resnet10t", "model.widths": [16] * 4, "model.image_size": 16}
+    settings |= {"train.steps": 2, "train.batch_size": 8, "split.scored_per_class": 1}
+    plain, lean = (
+        rank(train_and_count_saved_bytes, digits, tmp_path / str(on), settings | {"checkpoint.activations": on})
+        for on in (False, True)
+    )
+    assert lean < 0.8 * plain
+    assert_same_bits(checkpoint_tensors(tmp_path / "False", 2), checkpoint_tensors(tmp_path / "True", 2))
+    with pytest.raises(taxoscope.TaxoscopeError, match="small_cnn cannot compute its activations again"):
+        rank(taxoscope.train, "digits_tida", digits, tmp_path / "run", overrides={"checkpoint.activations": True})

@@ -28,6 +28,8 @@ SCHEDULES = {
         for data, images in (("cifar100_lt", 10_847), ("cifar100_hier", 50_000), ("awa2_lt", 24_622))
         for method, batch in (("simgcd", 128), ("taxogcd", 256))
     },
+    "imagenet100_simgcd": (200 * (127_000 // 128), 0, 0.1, 0.1, 1e-4),
+    "imagenet1k_simgcd": (200 * (1_281_167 // 1024), 0, 0.8, 0.8, 8e-4),
     "cifar100_simgcd": (78_000, 0, 0.1, 0.1, 1e-4),
     **{f"{data}_simgcd": (200 * (images // 128), 0, 0.1, 0.1, 1e-4) for data, images in SSB.items()},
 }
@@ -35,6 +37,9 @@ OWN = {
     "cifar100_gcd_tida": (20_480, 1024, 0.001, 0.1, 0.001),
     **{f"{data}_taxoscope": (600, 30, 0, 0.03, 0) for data in (*SSB, "cifar100_lt")},
     **{f"{data}_taxoscope": (1500, 75, 0, 0.03, 0) for data in ("cifar100", "cifar100_hier")},
+    "imagenet1k_tida": (61_440, 3072, 0.001, 1.4, 0.001),
+    "imagenet1k_taxoscope": (6000, 300, 0, 0.08, 0),
+    "inat21_taxoscope": (12_000, 600, 0, 0.08, 0),
     "digits_simgcd": (600, 30, 1e-4, 0.03, 1e-4),
     "digits_tida": (600, 30, 0.001, 0.03, 0.001),
     "discover": (300, 30, 1e-4, 0.1, 1e-4),
@@ -84,7 +89,7 @@ def test_every_recipe_takes_two_steps_and_is_scored(name, rank, once, tmp_path, 
         settings += [f"model.backbone={vit_folder}", "model.image_size=32"]
         kind = "awa2" if name.startswith("awa2") else "cifar100_hier"
         classes = Taxonomy.named(kind).leaves
-    if isinstance(recipes.load(name).split.known_classes, str):  # a packaged list, of other classes than these
+    if kind != "few" and not isinstance(recipes.load(name).split.known_classes, int):  # meant for other classes
         settings.append("split.known_classes=80")
     data = once(kind, lambda out: taxoscope.pack(photo_folder(tmp_path / "in", names=classes, train=3, test=1), out))
     results = rank(taxoscope.train, name, data, tmp_path / "run", overrides=settings)

@@ -23,7 +23,7 @@ class Benchmark(NamedTuple):
     listed: str | None = None  # the packaged list of its classes
 
 
-BENCHMARKS = {  # by the first part of a recipe's name
+BENCHMARKS = {  # by a recipe's name, or else its first part
     "aircraft": Benchmark(100, 6_667, 3_333),
     "aircraft_ssb": Benchmark(100, 6_667, 3_333),
     "awa2_lt": Benchmark(50, 24_622, None),
@@ -36,6 +36,8 @@ BENCHMARKS = {  # by the first part of a recipe's name
     "cub": Benchmark(200, 5_994, 5_794),
     "herbarium19": Benchmark(683, 34_225, 2_679),
     "imagenet100": Benchmark(100, None, 5_000, "imagenet100_tida"),
+    "imagenet100_simgcd": Benchmark(100, None, 5_000, "imagenet100_gcd"),
+    "imagenet1k": Benchmark(1_000, 1_281_167, 50_000),
     "pets": Benchmark(37, 3_680, 3_669),
     "tinyimagenet": Benchmark(200, 100_000, 10_000),
 }
@@ -59,7 +61,7 @@ def _is_other_data(benchmark: Benchmark, split: Mapping[str, Any], changed: set[
 def departures(config: Config, record: Mapping[str, Any], results: Mapping[str, Any]) -> list[str]:
     """Keys, and the words `data` and `adaptation`. A run with no published figure is held against its recipe."""
     recipe = config.published and published_recipe(config.published)
-    benchmark = recipe and BENCHMARKS[recipe.recipe.rpartition("_")[0]]
+    benchmark = recipe and (BENCHMARKS.get(recipe.recipe) or BENCHMARKS[recipe.recipe.rpartition("_")[0]])
     if (recipe := recipe or recipes.packaged(config.recipe)) is None:
         return []
     own, expected = settings_of(config, record), recipe.flat()
