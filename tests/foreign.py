@@ -1,4 +1,4 @@
-"""Tars as other programs write them, and a web server that honours ranges."""
+"""Tars as other programs write them, and servers on loopback that honour ranges."""
 
 import base64
 import http.server
@@ -94,3 +94,24 @@ def serving_ranges(folder):
         threading.Thread(target=served.serve_forever, args=(0.02,), daemon=True).start()
         yield served
         served.shutdown()
+
+
+@contextmanager
+def serving_s3(folder, monkeypatch):
+    """Put the files of `folder` in a mock of S3 on loopback, and yield their URL."""
+    import boto3
+    from moto.server import ThreadedMotoServer
+
+    (s3 := ThreadedMotoServer("127.0.0.1", 0, verbose=False)).start()
+    try:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{s3.get_host_and_port()[1]}")
+        for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
+            monkeypatch.setenv(name, "testing")
+        monkeypatch.setenv("AWS_DEFAULT_REGION", "us-east-1")
+        monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+        (client := boto3.Session().client("s3")).create_bucket(Bucket="lab")
+        for file in folder.iterdir():
+            client.upload_file(str(file), "lab", f"sets/{folder.name}/{file.name}")
+        yield f"s3://lab/sets/{folder.name}"
+    finally:
+        s3.stop()

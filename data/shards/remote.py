@@ -12,8 +12,9 @@ from ...storage import checksum
 from ...urls import without_secrets
 from ..sources import download
 from ..sources.download import Refused, Transient, WrongFile
+from ..sources.patterns import NAME_THE_FILES
 from .cache import Cache
-from .manifest import StoredFile
+from .manifest import NAME, StoredFile
 
 
 class Remote:
@@ -59,8 +60,9 @@ class Remote:
             else:
                 download.over_http(self._url._replace(path=f"{self._url.path.rstrip('/')}/{name}").geturl(), out, size)
         except Refused as why:
+            other = f" {NAME_THE_FILES}" if name == NAME else ""
             raise TaxoscopeError(
-                f"Cannot fetch {self.location}/{name}: {why}. Check the URL and the credentials."
+                f"Cannot fetch {self.location}/{name}: {why}. Check the URL and the credentials.{other}"
             ) from None
 
     def read(self, name: str) -> bytes:

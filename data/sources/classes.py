@@ -1,6 +1,6 @@
 """Which classes are packed, under what names, and in what order."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -28,6 +28,19 @@ def _read_list(path: Path) -> list[tuple[str, str]]:
     return rows
 
 
+def _imagenet_ids() -> list[str]:
+    return (LISTS / "imagenet1k.txt").read_text().split()
+
+
+def _as_wordnet_ids(order: Sequence[str], wanted: list[str]) -> dict[str, str]:
+    """Return the id of each of ImageNet-1k's classes, if the data names them in English and the list by id."""
+    ids = _imagenet_ids()
+    if len(order) != len(ids) or not order[0].casefold().startswith("tench") or not set(wanted) <= set(ids):
+        return {}
+    say("Taking the classes as ImageNet-1k's, in the order of their WordNet ids.")
+    return dict(zip(order, ids, strict=True))
+
+
 def _name_numbers(labels: Collection[str], rows: list[tuple[str, str]], path: Path) -> dict[str, str]:
     """Name numbered labels by id, by position in the list, or as ImageNet-1k numbers its WordNet ids.
 
@@ -38,7 +51,7 @@ def _name_numbers(labels: Collection[str], rows: list[tuple[str, str]], path: Pa
         by_number = {int(number): name for number, name in rows}
     else:
         first, last = min(numbers.values()), max(numbers.values())
-        imagenet = (LISTS / "imagenet1k.txt").read_text().split()
+        imagenet = _imagenet_ids()
         if first <= 1 and len(set(names)) == len(names) == last - first + 1:
             by_number = dict(enumerate(names, first))
         elif (wanted := set(names)) <= set(imagenet) and last < len(imagenet):
@@ -73,9 +86,10 @@ def choose_classes(source: Source, listed: Path | None) -> list[str]:
         if found and numbered and found.keys().isdisjoint(names) and not all(name.isdecimal() for name in names):
             found = _name_numbers(found, rows, listed)
         else:
-            spelled = respell(names, found)
+            found = _as_wordnet_ids(source.order, names) or found
+            spelled = respell(names, offered := set(found.values()))
             names = [spelled.get(name, name) for name in names]
-            if missing := [name for name in names if name not in found]:
+            if missing := [name for name in names if name not in offered]:
                 raise TaxoscopeError(
                     f"{listed} names classes that have no images: {some(missing)}. Remove or correct them, "
                     "or put the header `class` under any title."

@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from foreign import serving_s3
 from forked import FORKS, forked
 from helpers import losses, train_arguments, wait_until
 from served import PIECE, serving
@@ -168,21 +169,7 @@ def test_room_is_made_of_abandoned_downloads_and_never_of_others_files(server, c
 
 
 def test_s3(digits, cache, monkeypatch):
-    import boto3
-    from moto.server import ThreadedMotoServer
-
-    s3 = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
-    s3.start()
-    try:
-        monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{s3.get_host_and_port()[1]}")
-        for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
-            monkeypatch.setenv(name, "testing")
-        monkeypatch.setenv("AWS_DEFAULT_REGION", "us-east-1")
-        monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-        client = boto3.Session().client("s3")
-        client.create_bucket(Bucket="lab")
-        for file in digits.iterdir():
-            client.upload_file(str(file), "lab", f"sets/digits/{file.name}")
+    with serving_s3(digits, monkeypatch):
         assert Shards("s3://lab/sets/digits/").read(EVERYTHING) == Shards(str(digits)).read(EVERYTHING)
         shards, ranges = Shards("s3://lab/sets/digits"), []
         shards._store._s3_client.meta.events.register(
@@ -194,8 +181,6 @@ def test_s3(digits, cache, monkeypatch):
         assert shards.read(EVERYTHING) == Shards(str(digits)).read(EVERYTHING) and ranges == [b"bytes=999-"]
         with pytest.raises(TaxoscopeError, match="NoSuchKey"):
             Shards("s3://lab/other")
-    finally:
-        s3.stop()
 
 
 def test_training_starts_before_everything_is_fetched(server, tmp_path, one_rank):
