@@ -7,6 +7,7 @@ delete an open file. A holder on this machine is looked up, and one elsewhere is
 
 import errno
 import os
+import socket
 import sys
 import threading
 import time
@@ -15,6 +16,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
+from urllib.parse import quote
 
 from .errors import TaxoscopeError
 
@@ -22,6 +24,7 @@ BEAT = 1.0  # seconds between a holder's touches
 EXPIRY = 60.0  # seconds without one, after which a holder that cannot be looked up counts as dead
 _LEAST_BEATS = 3  # that are watched for, however old the file is, since the nodes' clocks may differ
 _HEADING = "taxoscope-lock"
+_EXITING = 4  # the kernel's flag on a process that has begun to end, which takes seconds if it has much memory
 
 
 class _Sighting(NamedTuple):
@@ -31,9 +34,9 @@ class _Sighting(NamedTuple):
 
 
 def _machine() -> str:
-    """Return a name that is shared by exactly those processes which can look each other up."""
+    """Return a name that only those processes share which can look each other up. Cloned machines share a boot."""
     boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
-    return f"{boot}/{os.stat('/proc/self/ns/pid').st_ino}/{os.getuid()}"
+    return f"{quote(socket.gethostname())}/{boot}/{os.stat('/proc/self/ns/pid').st_ino}/{os.getuid()}"
 
 
 def _birth(pid: str) -> str | None:
@@ -42,7 +45,7 @@ def _birth(pid: str) -> str | None:
         fields = Path("/proc", pid, "stat").read_bytes().rpartition(b")")[2].split()
     except (FileNotFoundError, ProcessLookupError):
         return None
-    return None if fields[0] in (b"Z", b"X") else fields[19].decode()
+    return None if fields[0] in (b"Z", b"X") or int(fields[6]) & _EXITING else fields[19].decode()
 
 
 def _look(path: Path) -> _Sighting | None:
@@ -119,17 +122,22 @@ def _is_ours(path: Path, claim: str) -> bool:
 
 
 def _beat(path: Path, claim: str, released: threading.Event) -> None:
-    """Touch the lock until it is released. A process that lost it while suspended must write nothing more."""
-    touched = time.monotonic()
+    """Touch the lock until it is released. A process that has lost it to another must write nothing more.
+
+    A lock that is merely gone may have been removed by its holder, with the folder that it was in. But if it went while
+    this process was paused, another job may have taken it, done its work and left.
+    """
+    touched, removed = time.monotonic(), False
     while not released.wait(BEAT):
         with suppress(OSError):  # a file server may be away for a while
-            if _is_ours(path, claim):
+            if (seen := _look(path)) is not None and seen.claim == claim:
                 os.utime(path)
                 touched = time.monotonic()
-            elif time.monotonic() - touched < _LEAST_BEATS * BEAT or released.is_set():
-                return  # its holder has removed it, with the folder that it was in
-            else:
-                print(f"Error: Another job took over {path} while this one was paused.", file=sys.stderr, flush=True)
+            elif seen is None and (removed or time.monotonic() - touched < EXPIRY):
+                removed = True
+            elif not released.is_set():
+                with suppress(OSError):  # nobody may be reading any more
+                    print(f"Error: Another job took over {path}, so this one ends.", file=sys.stderr, flush=True)
                 os._exit(1)
 
 

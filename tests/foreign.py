@@ -28,13 +28,13 @@ def write_samples(path, samples):
     return path
 
 
-def timm_tars(folder, labels=range(12), each=8, tested=2):
+def timm_tars(folder, labels=range(12), each=8, tested=2, size=(12, 10)):
     """Write a training tar for each label, and one for validation. Return each path's label and bytes."""
     truth = {}
 
     def sample(key, label):
-        truth[f"{key}.jpg"] = str(label), (image := encoded(len(truth)))
-        notes = {"label": label, "width": 12, "height": 10, "parity": ["even", "odd"][label % 2]}
+        truth[f"{key}.jpg"] = str(label), (image := encoded(len(truth), size=size))
+        notes = {"label": label, "width": size[0], "height": size[1], "parity": ["even", "odd"][label % 2]}
         return key, {"jpg": image, "cls": str(label).encode(), "json": json.dumps(notes).encode()}
 
     for number, label in enumerate(labels):

@@ -68,6 +68,13 @@ def test_a_paused_holder_keeps_the_lock_here_and_ends_if_it_lost_it_elsewhere(tm
             assert far.wait(60) == 1 and b"took over" in far.stderr.read() and (tmp_path / "far").exists()
 
 
+def test_a_holder_whose_lock_was_removed_ends_when_another_job_takes_it(tmp_path):
+    with holder(tmp_path / "lock", "here") as first:
+        (tmp_path / "lock").unlink()
+        with locked(tmp_path / "lock", "in use"):
+            assert first.wait(60) == 1 and b"took over" in first.stderr.read() and (tmp_path / "lock").exists()
+
+
 def test_the_lock_in_a_copy_of_a_folder_holds_nothing(tmp_path, monkeypatch):
     monkeypatch.setattr(lease, "EXPIRY", 0.5)
     with locked(tmp_path / "lock"), locked(shutil.copy(tmp_path / "lock", tmp_path / "copy"), "in use"):

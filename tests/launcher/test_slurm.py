@@ -6,9 +6,9 @@ import re
 
 import pytest
 from cluster import cluster, missing
+from foreign import timm_tars
 from helpers import BIN, ROOT, command, losses, photo_folder, training_lines, wait_until
 
-import taxoscope
 from taxoscope.data.shards import Shards
 
 
@@ -40,26 +40,35 @@ def stand_in(tmp_path, script):
     return {"PATH": f"{tmp_path}/bin:{os.environ['PATH']}"}
 
 
-def test_the_job_is_signalled_requeues_and_ends_as_one_mlflow_run(slurm, tmp_path):
+def test_a_job_on_others_tars_is_requeued_onto_fewer_nodes_and_ends_as_one_mlflow_run(slurm, tmp_path):
     from mlflow import MlflowClient
 
-    data = taxoscope.pack(photo_folder(tmp_path / "in", size=(48, 40), suffix="jpg"), tmp_path / "my shards")
+    timm_tars(tars := tmp_path / "their tars", range(4), size=(48, 40))
+    before = {path: path.stat().st_mtime_ns for path in (tars, *tars.iterdir())}  # no mode would keep root out
     run = tmp_path / "runs/$(a run)"
     sizes = ["model.image_size=32", "model.widths=[4,4,4,4]", "train.batch_size=8", "train.steps=30", "log.every=1"]
     resources = ["--nodes=2", "--gpus-per-node=0", "--cpus-per-task=1"]
-    job = submit(
-        slurm, tmp_path, *resources, "slurm/imagenet100_tida.sh", "--run", run, *sizes, env={"DATA": str(data)}
-    )
-    wait_until(lambda: losses(run) or not slurm("squeue", "-h", "-j", job), pause=0.1)
-    slurm("scancel", "--batch", "--signal=USR1", job)
-    assert ending(slurm, job) == ("COMPLETED", 1), (tmp_path / f"{job}.out").read_text()
+    job = submit(slurm, tmp_path, *resources, "slurm/imagenet100_tida.sh", "--data", tars, "--run", run, *sizes)
+    wait_until(lambda: slurm("squeue", "-h", "-j", job, "-o", "%T") != "PENDING", pause=0.1)
+    slurm("scontrol", "update", "nodename=n2", "state=drain", "reason=maintenance")  # once requeued, the job must wait
+    try:
+        wait_until(lambda: losses(run) or not slurm("squeue", "-h", "-j", job), pause=0.1)
+        slurm("scancel", "--batch", "--signal=USR1", job)
+        wait_until(lambda: slurm("squeue", "-h", "-j", job, "-o", "%T") in ("PENDING", ""), pause=0.5)
+        slurm("scontrol", "update", f"jobid={job}", "numnodes=1-1", "numtasks=1", "numcpus=1")
+        assert ending(slurm, job) == ("COMPLETED", 1), (tmp_path / f"{job}.out").read_text()
+    finally:
+        slurm("scontrol", "update", "nodename=n2", "state=undrain")
 
+    assert {path: path.stat().st_mtime_ns for path in before} == before and not list(run.rglob("*.tar"))
+    assert (tmp_path / f"{job}.out").read_text().count("Indexed 32 training and 8 test images") == 1
     assert [line["step"] for line in training_lines(run)] == list(range(1, 31))
     first, second = json.loads((run / "run.json").read_text())["launches"]
-    assert (first["ranks"], second["ranks"], second["job_id"]) == (2, 2, job) and 0 < second["from_step"] < 30
+    assert (first["ranks"], second["ranks"], second["job_id"]) == (2, 1, job) and 0 < second["from_step"] < 30
     client = MlflowClient(f"sqlite:///{tmp_path}/runs/mlflow.db")
     (found,) = client.search_runs([client.get_experiment_by_name("taxoscope").experiment_id])
-    assert found.info.status == "FINISHED"
+    assert found.info.status == "FINISHED" and str(tars) in found.inputs.dataset_inputs[0].dataset.source
+    assert "model.safetensors" in [file.path for file in client.list_artifacts(found.info.run_id)]
     assert {f"system/node{node}/cpu_utilization_percentage" for node in (0, 1)} < found.data.metrics.keys()
     assert sorted(point.step for point in client.get_metric_history(found.info.run_id, "loss")) == list(range(1, 31))
 

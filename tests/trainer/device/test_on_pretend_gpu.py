@@ -12,6 +12,7 @@ from unittest import mock
 import numpy as np
 import pytest
 import torch
+from foreign import timm_tars
 from forked import place
 from helpers import (
     SHORT,
@@ -96,10 +97,11 @@ def train_wide(*arguments):
         return train(*arguments)
 
 
-def test_the_imagenet_recipe_gives_the_cpus_loss_and_gradient_at_its_own_size(pretend_gpu, rank, photos, tmp_path):
-    settings = FEW | STEADY | {"train.precision": "fp32", "train.steps": 1, "train.batch_size": 2, "split.per_class": 3}
-    rank(taxoscope.train, "imagenet100_tida", photos, tmp_path / "cpu", overrides=settings)
-    assert pretend_gpu(train_wide, "imagenet100_tida", photos, tmp_path / "gpu", settings)[1] == 3 * (1 + 1)
+def test_the_imagenet_recipe_gives_the_cpus_loss_and_gradient_at_its_own_size_on_tars(pretend_gpu, rank, tmp_path):
+    timm_tars(tars := tmp_path / "tars", range(4), each=3, tested=1, size=(300, 240))
+    settings = FEW | STEADY | {"train.precision": "fp32", "train.steps": 1, "train.batch_size": 2}
+    rank(taxoscope.train, "imagenet100_tida", tars, tmp_path / "cpu", overrides=settings)
+    assert pretend_gpu(train_wide, "imagenet100_tida", tars, tmp_path / "gpu", settings)[1] == 3 * (1 + 1)
     assert losses(tmp_path / "gpu") == pytest.approx(losses(tmp_path / "cpu"), rel=1e-4)
     got, expected = (checkpoint_tensors(tmp_path / run, 1) for run in ("gpu", "cpu"))
     for name in ("prototypes", "backbone.network.conv1.weight", "backbone.network.layer4.2.bn3.weight"):
