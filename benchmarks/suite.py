@@ -19,6 +19,9 @@ _CPU = {
     "saving": "saving",
     "second_order_step": "meta step",
     "arrays": "arrays",
+    "division": "division",
+    "kmeans": "kmeans",
+    "cache": "cache",
 }
 # The most telling first, since `make gpu-check` stops when its time is up.
 GPU_SUITE = {

@@ -23,7 +23,7 @@ _CELLS = {"cpu": 2**22, "cuda": 2**27}  # of one block of cosines
 
 
 def _chunks(rows: Tensor, columns: int) -> tuple[Tensor, ...]:
-    return rows.split(_CELLS[rows.device.type] // max(1, columns) + 1)
+    return tuple(torch.split(rows, _CELLS[rows.device.type] // max(1, columns) + 1))
 
 
 @dataclass(frozen=True)

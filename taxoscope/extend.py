@@ -5,7 +5,7 @@ from .data.loading.loader import Batch, Rows, Stream
 from .data.randomness import SampleRng
 from .kernels.collectives import Ranks
 from .methods.backbones.building import Backbone
-from .methods.method import Categories, Classifier, Context, Method, Outcome
+from .methods.method import Categories, Classifier, Context, Method, Outcome, Preparation
 from .methods.settings import MethodSettings
 
 __all__ = [
@@ -18,6 +18,7 @@ __all__ = [
     "Method",
     "MethodSettings",
     "Outcome",
+    "Preparation",
     "Ranks",
     "Rows",
     "SampleRng",

@@ -13,6 +13,7 @@ FIELDS = {  # in order, since a caller may give them by position
     "Context": "classes pools seed steps batch_size ranks",
     "Crops": "count side area",
     "Outcome": "terms features choices",
+    "Preparation": "images",
     "Rows": "own total ids labels views crops",
     "Stream": "size views lookahead crops",
 }
@@ -20,7 +21,7 @@ MEMBERS = {
     "Backbone": "forward passes",
     "Classifier": "forward adapted",
     "Context": "categories",
-    "Method": "Settings forward prepare after_step sweep sweep_every rate_share unit_rows",
+    "Method": "Settings forward prepare preparation after_step sweep sweep_every rate_share unit_rows",
     "MethodSettings": "checked",
     "Ranks": "index count gather sum mean",
     "SampleRng": "at uniform",
