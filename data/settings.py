@@ -20,6 +20,8 @@ class SplitSettings(Section):
     """How many of the first are known (default: half), their names, `every_other`, or a list such as `ssb_cub`."""
     label_fraction: float = Field(default=0.1, gt=0, le=1)
     """The share of the known classes' images that keep their label."""
+    unlabelled: Literal["train", "test"] = "train"
+    """`test` trains on the scored images without their labels, in place of the training images that keep none."""
     holdout: float = Field(default=0.2, gt=0, lt=1)
     """The share of images held out for scoring when the data has no test split."""
     taxonomy: str | None = None

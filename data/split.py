@@ -123,6 +123,12 @@ def draw_split(
     if drawn:
         labelled = _keep_labels(labelled, given[labelled], settings)
     unlabelled = np.setdiff1d(train, labelled)
+    if settings.unlabelled == "test":
+        if transductive or not drawn:
+            raise TaxoscopeError(
+                "split.unlabelled=test needs fully labelled data, and a protocol that scores test images. Leave it out."
+            )
+        unlabelled, scored_on = scored, f"{scored_on}, trained on without their labels"
     if known and not len(labelled):
         raise TaxoscopeError("The known classes have no training images. Change split.known_classes.")
     if not len(unlabelled):

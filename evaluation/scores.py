@@ -43,18 +43,22 @@ def _ari(confusion: Counts) -> float:
 
 
 def score(confusion: Counts, known: int, protocol: str) -> dict[str, float | None]:
-    """OSSL matches the novel block on its own and leaves known classes as named. GCD makes one match."""
+    """OSSL matches the novel block on its own and leaves known classes as named. GCD makes one match.
+
+    That match may give a novel class the output of a known one. `novel_strict` allows only new categories.
+    """
     if not confusion.any():
-        return dict.fromkeys(("all", "seen", "novel", "nmi", "ari"))
+        return dict.fromkeys(("all", "seen", "novel", "novel_strict", "nmi", "ari"))
     overall = matched(confusion)
     as_named = _percent(confusion.diagonal()[:known], confusion[:known])
+    strict = _percent(matched(confusion[known:, known:]), confusion[known:])
     scores = {"all": _percent(overall, confusion)}
     if protocol == "ossl":
-        scores |= {"seen": as_named, "novel": _percent(matched(confusion[known:, known:]), confusion[known:])}
+        scores |= {"seen": as_named, "novel": strict}
     else:
         scores |= {
             "seen": _percent(overall[:known], confusion[:known]),
             "novel": _percent(overall[known:], confusion[known:]),
             "seen_as_named": as_named,
         }
-    return scores | {"nmi": _nmi(confusion), "ari": _ari(confusion)}
+    return scores | {"novel_strict": strict, "nmi": _nmi(confusion), "ari": _ari(confusion)}

@@ -19,8 +19,8 @@ class ModelSettings(Section):
     """The first layer of a ResNet trained from scratch. The 3x3 forms have stride 1, for small images."""
     widths: tuple[PositiveInt, PositiveInt, PositiveInt, PositiveInt] | None = None
     """Channels in the four stages of a ResNet trained from scratch, to make a smaller one."""
-    zero_init_last: bool = True
-    """From scratch, start each residual block's last normalisation weight at 0. TIDA's and TRSSL's recipes use 1."""
+    zero_init_last: bool = False
+    """From scratch, start each residual block's last normalisation weight at 0, as timm does, and not at 1."""
     mean: tuple[float, float, float] = (0.485, 0.456, 0.406)
     """Subtracted from each channel. Pretrained weights bring their own."""
     std: tuple[PositiveFloat, PositiveFloat, PositiveFloat] = (0.229, 0.224, 0.225)
@@ -63,9 +63,9 @@ class PretrainedSettings(MethodSettings):
     """How TIDA and the GCD methods treat a pretrained backbone."""
 
     backbone_rate: Share = 0.03
-    """The share of `train.lr` that pretrained weights get. The papers use 1."""
+    """The share of `train.lr` that pretrained weights get. The papers' recipes use 1, and 0.03 suits a short run."""
     initialise: Literal["data", "random"] = "data"
-    """`data` starts the prototypes from semi-supervised k-means. The papers use `random`."""
+    """The papers' recipes start the prototypes at `random`. `data`, which suits a short run, uses k-means."""
     cache_views: int = Field(default=0, ge=0, le=64)
     """Store the frozen trunk's output for this many fixed views of each image: 0, or 2 and more."""
 
@@ -88,8 +88,8 @@ class TidaSettings(PretrainedSettings):
     """Fine prototypes per class, the paper's beta. 0 removes the level."""
     level_mlp: bool = True
     """The coarse and fine levels each read their own MLP of the feature, which has batch normalisation."""
-    pool_passes: bool = True
-    """Those MLPs normalise a rank's passes together. The recipes set `false`: each pass alone, over all ranks."""
+    pool_passes: bool = False
+    """Those MLPs normalise a rank's passes together. The authors' way is each pass alone, over the global batch."""
     align_coarse: bool = True
     """Align the coarse level with the target level."""
     align_fine: bool = True

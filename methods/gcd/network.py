@@ -56,7 +56,8 @@ class Learner(nn.Module):
             nn.init.trunc_normal_(layer.weight, std=0.02)
             nn.init.zeros_(layer.bias)
         self.projector = nn.Sequential(first, nn.GELU(), second, nn.GELU(), third)
-        self.prototypes = nn.Parameter(F.normalize(torch.randn(classes, backbone.width)))
+        # The authors' are those of a default linear layer, about 0.577 long, so they turn faster than unit rows would.
+        self.prototypes = nn.Linear(backbone.width, classes, bias=False).weight
 
     def forward(self, tokens: Tokens | Tensor, project: bool = True) -> tuple[Tensor, Tensor, Tensor]:
         h: Any = self.last(tokens) if self.last else tokens

@@ -97,6 +97,11 @@ def load(recipe: str | Path, *overrides: Overrides, trust_code: bool = False) ->
     flat = _read(path := _locate(str(recipe), Path()))
     if path.name == "config.json":
         require_trust(str(flat.get("method.name")), path.parent, trust_code)
+    return resolve(flat, *overrides)
+
+
+def resolve(flat: dict[str, Any], *overrides: Overrides) -> Config:
+    """Return the settings `flat` with `overrides` over them. An outside method that they name is imported."""
     for changes in overrides:
         flat = _over(flat, settings_in(changes))
     nested: dict[str, Any] = {}

@@ -8,5 +8,5 @@ method:
 train: {batch_size: 256}
 departures:
   pool: Training sees unlabelled images too; method.labelled_only=true follows the paper's text
-  temperatures: The contrastive temperatures are SimGCD's, which the paper prints the other way round
+  temperatures: They are SimGCD's, where the paper prints method.contrast_temperature=0.07 and method.supcon_temperature=1
   tree: Training does not see the novel leaves

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 from ...data.lists import LISTS
 from .. import recipes
 from ..config import Config, Published, may_change
-from .names import as_typed, settings_of
+from .names import settings_of
 
-_RESIZING = {"split.holdout", "split.per_class", "split.tail", "split.counts"}
+_RESIZING = {"split.holdout", "split.per_class", "split.tail", "split.counts", "split.unlabelled"}
 _TOLERANCE = 0.01  # of a number of images, since a few may have been unreadable
 
 
@@ -49,6 +49,12 @@ def published_recipe(figures: Published) -> Config | None:
     return next((config for config in packaged if config.published == figures), None)
 
 
+def _papers_settings(recipe: Config) -> Config:
+    """Where a recipe leaves its paper by a setting, its `departures` name the paper's value, as KEY=VALUE."""
+    named = re.findall(r"\w+\.\w+=[\w.]*\w", " ".join(recipe.departures.values()))
+    return recipes.resolve(recipe.flat(), named) if recipe.published else recipe
+
+
 def _is_other_data(benchmark: Benchmark, split: Mapping[str, Any], changed: set[str]) -> bool:
     sizes = [] if changed & _RESIZING else [(split["labelled"] + split["unlabelled"], benchmark.train)]
     if split["scored_on"] != "unlabelled training images":
@@ -64,20 +70,13 @@ def departures(config: Config, record: Mapping[str, Any], results: Mapping[str, 
     benchmark = recipe and (BENCHMARKS.get(recipe.recipe) or BENCHMARKS[recipe.recipe.rpartition("_")[0]])
     if (recipe := recipe or recipes.packaged(config.recipe)) is None:
         return []
-    own, expected = settings_of(config, record), recipe.flat()
+    own, expected = settings_of(config, record), _papers_settings(recipe).flat()
     for key, share in (("classes", 1), ("split.known_classes", 0.5)):  # the data settles what the recipe leaves open
         if expected[key] is None and (benchmark or isinstance(own[key], int)):
             expected[key] = math.ceil(benchmark.classes * share) if benchmark else own[key]
     if own["method.name"] != expected["method.name"]:  # their other keys are not comparable
         expected = {key: value for key, value in expected.items() if not re.match(r"method\.(?!name$)", key)}
-    # The recipe's own notes name the values that bring it back to its paper.
-    of_the_paper = re.findall(r"\w+\.\w+=[\w.]*\w", " ".join(recipe.departures.values()))
-    changed = [
-        key
-        for key, value in expected.items()
-        if key != "seed" and not may_change(key) and own[key] != value
-        if f"{key}={as_typed(own[key])}" not in of_the_paper
-    ]
+    changed = [key for key, value in expected.items() if key != "seed" and not may_change(key) and own[key] != value]
     if benchmark and _is_other_data(benchmark, record["split"], set(changed)):
         changed.append("data")
     if benchmark and recipe.published and ("with adaptation" in recipe.published.setting) != ("adaptation" in results):
