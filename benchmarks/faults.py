@@ -17,8 +17,8 @@ from pathlib import Path
 from typing import Any
 
 import taxoscope
+from taxoscope.records.run import Run
 from taxoscope.storage import checksum
-from taxoscope.trainer.run import Run
 
 
 def _start(data: Path, run: Path, steps: int) -> subprocess.Popen[bytes]:

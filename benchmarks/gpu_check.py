@@ -63,7 +63,7 @@ def short_run(stage: int, most_ranks: int) -> None:
     """The digits, in the device's own precision, with whichever kernels it chooses."""
     import torch
 
-    from taxoscope.trainer.run import Run
+    from taxoscope.records.run import Run
 
     if most_ranks > max(1, torch.cuda.device_count()):
         return print(json.dumps({"skipped": f"needs {most_ranks} GPUs"}))

@@ -17,8 +17,8 @@ import torch
 
 from taxoscope.kernels import runtime
 from taxoscope.methods.backbones.building import build_backbone
+from taxoscope.records.config import Config
 from taxoscope.trainer import recipes
-from taxoscope.trainer.config import Config
 from taxoscope.trainer.device.graphs import Recording, Replayer
 from taxoscope.trainer.device.hardware import has_bfloat16
 

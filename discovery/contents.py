@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 from pydantic import BaseModel
 
+from ..records.run import Run
 from ..storage import read_checked
-from ..trainer.run import Run
 
 CONTENTS = "contents.json"  # among a round's shards
 

@@ -5,8 +5,8 @@ import torch
 from torch import Tensor
 
 from ..data.ids import UNLABELLED, Ids
+from ..records.run import Run
 from ..trainer.job import Job
-from ..trainer.run import Run
 from .findings import Findings
 
 

@@ -14,9 +14,9 @@ from ..console import say, warn
 from ..data.sources.labels import plain_path
 from ..data.sources.tables import read_records, write_table
 from ..errors import TaxoscopeError, some
+from ..records.publishing import note_read, publishing
+from ..records.run import Run
 from ..storage import checksum, write_json
-from ..trainer.publishing import note_read, publishing
-from ..trainer.run import Run
 from .contents import Photo
 from .edited import Change, Row, changes, read_rows, refuse_disagreement, renamed_since
 from .edits import ANCHORS, REJECTIONS, Edit, rejected_names

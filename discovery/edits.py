@@ -9,8 +9,8 @@ from safetensors import SafetensorError, safe_open
 from ..data.sources.tables import read_table
 from ..data.taxonomy import Taxonomy
 from ..errors import TaxoscopeError
+from ..records.run import Run
 from ..storage import parse_json
-from ..trainer.run import Run
 
 ANCHORS = 10  # of a new category's surest photos, which become labels to hold it in place
 REJECTIONS = "rejected.json"  # among a round's shards: by path, the categories that it is not in

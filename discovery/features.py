@@ -7,7 +7,7 @@ from torch import Tensor
 from ..data.ids import Ids
 from ..data.loading.loader import Loader
 from ..methods.backbones.building import Backbone
-from ..trainer.config import Precision
+from ..records.config import Precision
 from ..trainer.device.hardware import use_bfloat16
 from ..trainer.trunk_cache import TrunkCache
 

@@ -12,11 +12,11 @@ from ..data.lists import packaged
 from ..data.shards import Shards
 from ..errors import TaxoscopeError
 from ..inference.devices import best_device
+from ..records.config import FINETUNE_STEPS, Config
+from ..records.run import Run
 from ..storage import read_checked, write_json
 from ..trainer import recipes
-from ..trainer.config import FINETUNE_STEPS, Config
 from ..trainer.job import reopen
-from ..trainer.run import Run
 from ..trainer.tracking.names import as_typed, settings_of
 from ..urls import without_secrets
 from .contents import stored_contents

@@ -14,8 +14,8 @@ from ..data.sources.content import content_key
 from ..data.sources.images import Unreadable, standardise, stored_side
 from ..data.sources.labels import Finder, plain_path
 from ..data.sources.source import Source
+from ..records.run import Run
 from ..storage import write_json
-from ..trainer.run import Run
 from .contents import CONTENTS, Photo, stored_contents
 
 

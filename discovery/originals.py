@@ -7,8 +7,8 @@ from pydantic import BaseModel
 
 from ..data.shards import Shards
 from ..errors import TaxoscopeError
+from ..records.run import Run
 from ..storage import read_checked, write_json
-from ..trainer.run import Run
 from ..urls import is_url, without_secrets
 
 

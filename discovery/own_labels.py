@@ -8,7 +8,7 @@ from ..data.sources.camera_traps import Labelled
 from ..data.sources.labels import forget_labels, plain_path, read_labels
 from ..data.sources.tables import read_records, tidy
 from ..errors import some
-from ..trainer.run import Run
+from ..records.run import Run
 from .identity import Past, Photos
 
 OwnLabels = list[tuple[str, str, str]]  # path, label and content, which is empty for a photo that has not been seen

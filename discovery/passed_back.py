@@ -4,8 +4,8 @@ from pathlib import Path
 
 from ..console import warn
 from ..data.sources.tables import has_columns
-from ..trainer.publishing import last_seen
-from ..trainer.run import Run
+from ..records.publishing import last_seen
+from ..records.run import Run
 from .edited import is_assignments, is_doubts, read_rows
 
 

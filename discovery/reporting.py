@@ -12,10 +12,10 @@ from ..inference.assigning import assign_images
 from ..inference.report.cards import thumbnails
 from ..inference.report.subject import Doubt
 from ..inference.stored import Description
+from ..records.publishing import publish_copy, publishing
 from ..storage import parse_json
 from ..trainer.finishing import Model
 from ..trainer.job import Job
-from ..trainer.publishing import publish_copy, publishing
 from ..trainer.reporting import write_report
 from .edits import REJECTIONS
 from .findings import Findings

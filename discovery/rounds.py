@@ -23,11 +23,11 @@ from ..data.sources.summary import announce_classes
 from ..data.taxonomy import Taxonomy
 from ..errors import TaxoscopeError, some
 from ..methods.settings import DiscoverSettings
+from ..records.config import FINETUNE_STEPS, Config, validate, with_steps
+from ..records.publishing import note_read, publish_copy
+from ..records.run import Run
 from ..storage import locked, refresh, replacing
-from ..trainer.config import FINETUNE_STEPS, Config, validate, with_steps
 from ..trainer.job import Job, prepare
-from ..trainer.publishing import note_read, publish_copy
-from ..trainer.run import ROUND_FORMAT, Run
 from .corrections import Corrections, former_parents, gather_corrections, store_rejections
 from .edits import REJECTIONS, issued_tree, read_moves, with_moves
 from .given import Given, Wishes
@@ -197,7 +197,7 @@ def _goes_on(fresh: Job, run: Run, wishes: Wishes) -> Config | None:
     if not run.started:
         return wishes.config
     steps = fresh.config.train.steps
-    if run.record()["format"] < ROUND_FORMAT and not wishes.sets("train.steps"):  # release 1 trained unasked
+    if run.record()["format"] < 2 and not wishes.sets("train.steps"):  # release 1 trained unasked
         steps = FINETUNE_STEPS
     changed = fresh._replace(run=run, config=with_steps(fresh.config, steps)).changes()
     return None if changed else with_steps(wishes.config, steps)

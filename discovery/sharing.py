@@ -14,10 +14,10 @@ from ..errors import TaxoscopeError
 from ..inference.stored import host_copy, leave_out_backbone, save_tensors, tensors_checksum
 from ..methods.backbones.building import Architecture, Backbone
 from ..methods.backbones.deferred import DeferredBackbone
+from ..records.config import Config
+from ..records.publishing import last_seen
+from ..records.run import Run
 from ..storage import checksum, read_checked, write_json
-from ..trainer.config import Config
-from ..trainer.publishing import last_seen
-from ..trainer.run import ROUND_FORMAT, Run
 
 FORMAT = 1
 NOTE = "backbone.json"
@@ -82,7 +82,7 @@ def lighten_last_round(run: Run) -> None:
     """Take from the newest of `rounds/N` what it does not need. Release 1's, and what a user changed, stay whole."""
     for past in run.earlier()[-1:]:
         with suppress(TaxoscopeError):
-            if past.finished and past.started and past.record()["format"] >= ROUND_FORMAT:
+            if past.finished and past.started and past.record()["format"] >= 2:
                 _lighten(past, run)
 
 

@@ -6,7 +6,7 @@ from pydantic import BaseModel
 
 from taxoscope.methods.self_training.settings import SelfTrainingSettings
 from taxoscope.methods.settings import DiscoverSettings, GcdSettings, TidaSettings
-from taxoscope.trainer.config import Config
+from taxoscope.records.config import Config
 
 PREFACE = """# Settings
 

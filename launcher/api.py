@@ -135,16 +135,23 @@ def train(
     `seeds=[0, 1, 2]` trains each in turn in `run/seed-N`. It returns `seeds`, `runs`, a list of their `results`, and
     the `mean` and `std` of each score under the score's name.
     """
+    from ..records.config import Config
+    from ..records.run import Run
     from ..trainer import recipes
+    from ..trainer.job import as_stored
     from .plan import Plan
     from .rank import train_as_rank
     from .seeds import read_seeds, train_seeds
 
     if run is None and not dry_run:
         raise TaxoscopeError("Training needs a folder for its checkpoints and results. Give --run DIR.")
-    config = recipes.load(recipe, overrides, trust_code=trust_code)
+
+    def configure(run: Run, seed: dict[str, int]) -> Config:
+        typed = recipes.settings_in(overrides) | seed
+        return as_stored(recipes.load(recipe, typed, trust_code=trust_code), typed, run, trust_code)
+
     chosen, folder = None if seeds is None else read_seeds(seeds, overrides), Path(".dry-run" if run is None else run)
-    plan = Plan(config, chosen, str(data), label_key, folder, _ranks(nproc))
+    plan = Plan(configure, chosen, str(data), label_key, folder, _ranks(nproc))
     if not (plan.in_place and (dry_run or launched_ranks())):  # otherwise the index's place or its makers come first
         plan.jobs()
     if dry_run:
@@ -180,7 +187,7 @@ def discover(
     """
     from ..discovery.given import Given
     from ..discovery.rounds import holding, open_round, share_round
-    from ..trainer.run import Run
+    from ..records.run import Run
     from .rank import train_as_rank
     from .tasks import opened_by_first
 
@@ -201,7 +208,7 @@ def discover(
 
 
 def _model_file(run: Location) -> Path:
-    from ..trainer.run import Run
+    from ..records.run import Run
 
     return Path(run) if Path(run).is_file() else Run(Path(run)).require_model()
 
@@ -278,7 +285,7 @@ def export(
 
     `photos` is the photos' folder, if it has moved. `copy` puts copies of them in `out`.
     """
-    from ..trainer.run import Run
+    from ..records.run import Run
 
     kind = format.casefold()
     if kind not in ("onnx", "folders", "xmp", "fiftyone", "coco"):
@@ -336,7 +343,7 @@ def evaluate(
 
 def demo(run: Location = "runs/demo") -> dict[str, Any]:
     """Pack scikit-learn's digits into the run folder, train `digits_tida` on them, and write the report."""
-    from ..trainer.run import Run
+    from ..records.run import Run
 
     Run(Path(run)).refuse_foreign()
     shards = Path(run) / ".digits"
@@ -365,7 +372,7 @@ def compare(*runs: Location) -> list[dict[str, Any]]:
 
 def sync(run: Location) -> None:
     """Send to MLflow whatever it lacks of a run."""
-    from ..trainer.run import Run
+    from ..records.run import Run
     from ..trainer.tracking.process import sync
 
     sync(Run(Path(run)).require())

@@ -102,7 +102,7 @@ def _options(
 @app.command()
 def demo(run: Annotated[Path, Option(metavar="DIR", help="The run's folder.")] = Path("runs/demo")) -> None:
     """Learn ten digits from a few labels of five. Nothing is downloaded."""
-    from ..trainer.run import Run
+    from ..records.run import Run
     from ..trainer.tracking.process import tracking_uri
 
     _show_scores(api.demo(run))
@@ -173,7 +173,7 @@ def discover(
     A run keeps the options and settings that it was given. To drop one, give --labels none, --taxonomy none,
     --label-level none, --label-key none, --no-skip-bad or KEY=default.
     """
-    from ..trainer.run import Run
+    from ..records.run import Run
 
     options: dict[str, Any] = {"labels": labels, "taxonomy": taxonomy, "skip_bad": skip_bad, "nproc": nproc}
     options |= {"label_level": label_level, "label_key": label_key}
@@ -199,7 +199,7 @@ def review(
 ) -> None:
     """Look through a run of discover in the browser, and correct it."""
     from ..discovery.review.server import serve
-    from ..trainer.run import Run
+    from ..records.run import Run
 
     serve(Run(run), photos, port)
 

@@ -9,9 +9,9 @@ from ..data.shards.indexing import is_read_in_place, names_tars
 from ..data.shards.locating import Data, make_ready
 from ..data.shards.workers import ALONE, Team
 from ..errors import Stopped, TaxoscopeError
-from ..trainer.config import Config
+from ..records.config import Config
+from ..records.run import Run
 from ..trainer.job import INDEX, Job, check_start, label_key_for, prepare
-from ..trainer.run import Run
 from .signals import handling
 
 if TYPE_CHECKING:
@@ -33,16 +33,26 @@ class Plan:
     """One job in `folder` or, with `seeds`, one for each in `folder/seed-N`. They share one index of tars."""
 
     def __init__(
-        self, config: Config, seeds: list[int] | None, data: str, label_key: str | None, folder: Path, ranks: int
+        self,
+        configure: Callable[[Run, dict[str, int]], Config],
+        seeds: list[int] | None,
+        data: str,
+        label_key: str | None,
+        folder: Path,
+        ranks: int,
     ) -> None:
+        """`configure` returns a run's settings, with the given ones over them."""
         if seeds is not None and (Run(folder).started or folder.is_file()):
             kind = "a file" if folder.is_file() else "itself a run"
             raise TaxoscopeError(
                 f"{folder} is {kind}, and --seeds puts a run for each seed in it. Give --run a new folder."
             )
-        self.configs = [config] if seeds is None else [config.model_copy(update={"seed": seed}) for seed in seeds]
         self.runs = [Run(folder)] if seeds is None else [Run(folder / f"seed-{seed}") for seed in seeds]
         for run in self.runs:
+            run.refuse_foreign()
+        own = [{}] if seeds is None else [{"seed": seed} for seed in seeds]
+        self.configs = list(map(configure, self.runs, own))
+        for config, run in zip(self.configs, self.runs, strict=True):
             check_start(config, run, ranks)
         self.data, self.in_place, self.index = Data(data), is_read_in_place(data), folder / INDEX
         # Once a run has begun on the data, tars that have changed are refused, and not indexed anew.

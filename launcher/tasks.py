@@ -10,7 +10,7 @@ from ..console import is_first_rank, say
 from ..data.shards.locating import Data
 from ..data.shards.workers import ALONE
 from ..errors import Stopped
-from ..trainer.config import validate
+from ..records.config import validate
 from ..trainer.job import Job, prepare, reopen
 from ..trainer.tracking.process import tracked
 from .plan import stop_at_once, team_of

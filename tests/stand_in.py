@@ -10,8 +10,8 @@ from taxoscope.data.sources.tables import write_table
 from taxoscope.discovery.given import Given
 from taxoscope.discovery.rounds import holding, open_round
 from taxoscope.inference.predictions import COLUMNS
-from taxoscope.trainer.publishing import publish_copy
-from taxoscope.trainer.run import Run
+from taxoscope.records.publishing import publish_copy
+from taxoscope.records.run import Run
 
 
 def guess(digest, known, salt):

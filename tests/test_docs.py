@@ -21,7 +21,7 @@ def follow(blocks, folder, vit_folder):
 
     from taxoscope.discovery.review.desk import Desk
     from taxoscope.launcher.cli import app
-    from taxoscope.trainer.run import Run
+    from taxoscope.records.run import Run
 
     def run(*words):
         small = {

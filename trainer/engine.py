@@ -20,7 +20,7 @@ from ..inference.devices import best_device
 from ..kernels.collectives import Ranks
 from ..methods.backbones.building import Backbone
 from ..methods.method import Method, Outcome
-from .config import TrainSettings
+from ..records.config import TrainSettings
 from .optimizers import SLOTS, make_optimizer
 from .weights import FlatGroup, FlatWeights
 

@@ -11,9 +11,9 @@ from ..evaluation.scoring import Evaluation, evaluate
 from ..inference.naming import learned_taxonomy, novel_names
 from ..inference.stored import Description, save_model
 from ..methods.method import Classifier
+from ..records.publishing import publishing
 from ..storage import replacing, write_json
 from .job import Job
-from .publishing import publishing
 from .ranks.group import Group
 
 

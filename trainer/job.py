@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from ..console import warn
+from ..console import say
 from ..data.ids import Ids
 from ..data.shards import Shards
 from ..data.shards.in_place import Changed
@@ -16,10 +16,13 @@ from ..data.sources.patterns import find_archives, shown
 from ..data.split import Split, draw_split
 from ..data.taxonomy import Taxonomy
 from ..errors import TaxoscopeError, some
+from ..methods.outside import require_trust
 from ..methods.settings import Setup
-from ..urls import is_url
-from .config import Config, may_change, with_value
-from .run import Run
+from ..records.config import Config, may_change
+from ..records.run import Run
+from ..urls import is_url, without_secrets
+from . import recipes
+from .recipes import Overrides
 from .tracking.names import as_typed
 
 if TYPE_CHECKING:
@@ -98,18 +101,28 @@ def _resolve(config: Config, split: Split, ranks: int) -> Config:
     return config.model_copy(update={"classes": classes, "split": settings, "method": method})
 
 
-def _as_begun(config: Config, run: Run) -> Config:
-    """A recipe that has been revised since `run` began still resumes it."""
-    if not (keys := run.predates()):
+def as_stored(config: Config, typed: Overrides, run: Run, trust_code: bool) -> Config:
+    """Return the settings with which a command resumes `run`: the run's own, under those that were `typed`.
+
+    `config` is what the command would begin a new run with. The name of another recipe counts as typing all of it.
+    """
+    if not run.started or (stored := run.config()).recipe != config.recipe:
         return config
-    before, now = run.config().flat(), config.flat()
-    kept = {key: before[key] for key in keys if key in now and now[key] != before[key]}
-    for key, value in kept.items():
-        config = with_value(config, key, value)
+    require_trust(stored.method.name, run.folder, trust_code or stored.method.name == config.method.name)
+    own, now = stored.flat(), config.flat()
+    if (run.record()["estimate"] or {}).get("used"):
+        own["classes"] = "auto"
+    if now["tracking.uri"] and without_secrets(now["tracking.uri"]) == own["tracking.uri"]:
+        own["tracking.uri"] = now["tracking.uri"]  # A password is never stored.
+    resumed = recipes.resolve(own, typed)
+    kept = [
+        f"{key}={as_typed(value)}"
+        for key, value in resumed.flat().items()
+        if now.get(key) not in (value, None) and not key.startswith(("description", "published", "departures"))
+    ]
     if kept:
-        settings = " ".join(f"{key}={as_typed(value)}" for key, value in kept.items())
-        warn(f"{run.folder} began under an earlier release, and keeps {settings}. Only a new run can change that.")
-    return config
+        say(f"{run.folder} keeps the settings that it began with: {' '.join(kept)}.")
+    return resumed
 
 
 def check_start(config: Config, run: Run, ranks: int) -> None:
@@ -139,7 +152,7 @@ def prepare(config: Config, data: str | Data, folder: Path, ranks: int) -> Job:
     shards = (Data(data) if isinstance(data, str) else data).open(expected=run.started)
     shards.verify(VERIFIED_BYTES)
     split = draw_split(shards, config.split, needs_labels=not config.method.needs_guide)
-    job = Job(_resolve(_as_begun(config, run), split, ranks), shards, split, run)
+    job = Job(_resolve(config, split, ranks), shards, split, run)
     job.check_resume()
     return job
 

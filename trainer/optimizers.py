@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from ..kernels.collectives import Ranks
+from ..records.config import TrainSettings
 from .checkpoints.format import MOMENTUM, VARIANCE
-from .config import TrainSettings
 
 # What each keeps for every weight: the prefix in a checkpoint, and the key in the optimiser's `state`.
 SLOTS = {

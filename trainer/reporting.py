@@ -15,9 +15,9 @@ from ..inference.report.page import write_page
 from ..inference.report.subject import Doubt, Subject
 from ..inference.stored import Description, load_categoriser
 from ..kernels.collectives import Ranks
+from ..records.publishing import publishing
 from .inputs import stored_loader
 from .job import Job
-from .publishing import publishing
 
 MOST_IMAGES = 10_000  # in a report, unless the job names its own
 

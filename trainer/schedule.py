@@ -3,7 +3,7 @@
 import math
 
 from ..console import warn
-from .config import TrainSettings
+from ..records.config import TrainSettings
 
 _HIGH_FOR_ADAMW = 0.01
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from ...console import say
 from ...errors import TaxoscopeError
-from ...trainer.run import Run
+from ...records.run import Run
 from ..originals import require_round
 from . import coco, fiftyone, folders, xmp
 from .album import open_album

@@ -13,7 +13,7 @@ from ...data.sources.labels import plain_path
 from ...data.sources.tables import tidy
 from ...errors import TaxoscopeError, some
 from ...processes import cores
-from ...trainer.run import Run
+from ...records.run import Run
 from ..contents import stored_contents
 from ..originals import find_originals, round_shards
 from .answers import Answer, read_answers, read_tree, with_corrections

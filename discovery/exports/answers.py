@@ -9,7 +9,7 @@ from ...data.shards import Shards
 from ...data.sources.tables import read_records
 from ...data.taxonomy import Taxonomy
 from ...errors import TaxoscopeError
-from ...trainer.run import Run
+from ...records.run import Run
 from ..edits import issued_tree
 
 

@@ -6,8 +6,8 @@ from typing import Any
 
 from ...data.shards import Shards
 from ...errors import TaxoscopeError
+from ...records.run import Run
 from ...storage import locked
-from ...trainer.run import Run
 from ..originals import find_originals, require_round, round_shards
 from .actions import Change
 from .ledger import Ledger, read_edits, signature

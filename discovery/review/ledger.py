@@ -10,8 +10,8 @@ from pydantic import BaseModel
 
 from ...data.sources.tables import read_records, write_table
 from ...errors import TaxoscopeError
+from ...records.run import Run
 from ...storage import flush, read_checked, replacing
-from ...trainer.run import Run
 from ..edits import Edit, read_moves
 from .actions import Change
 from .round import Round

@@ -15,7 +15,7 @@ from ...data.sources.tables import read_records
 from ...data.taxonomy import Taxonomy
 from ...errors import TaxoscopeError
 from ...methods.survey.mixing import mixed_chances, unit
-from ...trainer.run import Run
+from ...records.run import Run
 from ..contents import stored_contents
 from ..edits import ANCHORS, Edit, issued_tree
 from ..findings import Findings

@@ -14,7 +14,7 @@ from fastapi.responses import PlainTextResponse, Response
 from ...console import say
 from ...errors import TaxoscopeError
 from ...inference.report.templates import render
-from ...trainer.run import Run
+from ...records.run import Run
 from .desk import Desk
 from .routes import make_app
 

@@ -6,7 +6,7 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from ...trainer.run import Run
+from ...records.run import Run
 from .sorting import Sorting
 
 _STAGES = {"Found ": 0.3, "Embedding ": 0.4, "Surveying ": 0.55, "Estimated ": 0.8}  # how far a round is at each line

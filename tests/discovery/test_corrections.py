@@ -14,7 +14,7 @@ from stand_in import discover, edit
 from taxoscope import TaxoscopeError
 from taxoscope.discovery.contents import CONTENTS
 from taxoscope.discovery.rounds import holding
-from taxoscope.trainer.run import Run
+from taxoscope.records.run import Run
 
 
 @pytest.fixture(autouse=True)

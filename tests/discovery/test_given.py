@@ -17,8 +17,8 @@ from taxoscope import TaxoscopeError
 from taxoscope.data.shards import Shards
 from taxoscope.discovery import given
 from taxoscope.launcher.cli import app
+from taxoscope.records.run import Run
 from taxoscope.trainer import recipes
-from taxoscope.trainer.run import Run
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from taxoscope import TaxoscopeError
 from taxoscope.discovery.given import Given
 from taxoscope.discovery.rounds import holding, open_round
 from taxoscope.launcher import api
-from taxoscope.trainer.run import Run
+from taxoscope.records.run import Run
 
 
 @pytest.fixture

@@ -96,7 +96,7 @@ def test_a_scored_run_shows_its_scores(one_rank, tmp_path):
 def test_names_stay_text_in_plots(discovered, names, tmp_path, monkeypatch):
     from matplotlib.backends.backend_agg import RendererAgg
 
-    from taxoscope.trainer.run import Run
+    from taxoscope.records.run import Run
     from taxoscope.trainer.tracking.figures import draw_all
 
     drawn = set()

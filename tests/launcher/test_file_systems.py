@@ -16,8 +16,8 @@ from forked import Launch, forked
 from helpers import command, losses, photo_folder, start, train_arguments, wait_until
 
 import taxoscope
+from taxoscope.records.run import Run
 from taxoscope.storage import write_json
-from taxoscope.trainer.run import Run
 
 NO_LOCKS = """
 #define _GNU_SOURCE

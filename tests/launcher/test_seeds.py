@@ -12,7 +12,7 @@ from taxoscope import TaxoscopeError
 from taxoscope.errors import Stopped
 from taxoscope.launcher import api, local
 from taxoscope.launcher.signals import handling
-from taxoscope.trainer.run import Run
+from taxoscope.records.run import Run
 from taxoscope.trainer.tracking.process import tracking_uri
 
 BRIEF = {"train.steps": 3}

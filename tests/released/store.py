@@ -18,7 +18,7 @@ from taxoscope.discovery.review import actions
 from taxoscope.discovery.review.desk import Desk
 from taxoscope.inference.stored import load_model, save_model
 from taxoscope.launcher import api
-from taxoscope.trainer.run import Run
+from taxoscope.records.run import Run
 
 sys.path.append(str(Path(__file__).parents[1]))
 from helpers import photo_folder, unsorted_photos

@@ -18,7 +18,7 @@ from taxoscope import TaxoscopeError
 from taxoscope.data.shards import Shards
 from taxoscope.discovery.review.desk import Desk
 from taxoscope.launcher import api
-from taxoscope.trainer.run import Run
+from taxoscope.records.run import Run
 
 
 @pytest.fixture(params=sorted(Path(__file__).parent.glob("format-*.tar.xz")), ids=lambda path: path.name)

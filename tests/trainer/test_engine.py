@@ -16,8 +16,8 @@ from torch import nn
 
 from taxoscope import TaxoscopeError
 from taxoscope.extend import Batch, Context, Method, Outcome, Ranks
+from taxoscope.records.config import TrainSettings
 from taxoscope.trainer import recipes
-from taxoscope.trainer.config import TrainSettings
 from taxoscope.trainer.schedule import learning_rate, warn_of_odd_rates
 
 RATES = {"sgd": 0.2, "adamw": 0.02, "lars": 20.0}

@@ -12,10 +12,10 @@ from torch import Tensor
 from ...data.shards.manifest import StoredFile
 from ...errors import Failed
 from ...methods.method import Method
+from ...records.run import Run
 from ...storage import flush
 from ..engine import Engine
 from ..ranks.group import Group
-from ..run import Run
 from . import format as checkpoints
 
 

@@ -10,7 +10,7 @@ from ...errors import TaxoscopeError
 from ...inference.devices import cuda_fault, has_bfloat16, job_expects_gpus
 from ...kernels.cuda_support import code_fault
 from ...processes import cores
-from ..config import Precision
+from ...records.config import Precision
 
 
 def use_bfloat16(precision: Precision, device: torch.device) -> bool:

@@ -11,7 +11,7 @@ import yaml
 from ...data.sources.tables import read_lines
 from ...errors import TaxoscopeError
 from ...methods.outside import is_import_path, require_trust
-from ..config import Config, flatten, validate
+from ...records.config import Config, flatten, validate
 
 MAX_BYTES, MAX_DEPTH = 2**20, 10
 _OF_THE_METHOD = ("method", "description", "published", "departures")

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ...errors import TaxoscopeError
-from ..config import Config
-from ..run import Run
+from ...records.config import Config
+from ...records.run import Run
 from .departures import departures, published_recipe
 from .local_store import ARTIFACTS, DATABASE
 from .names import Described, name_runs, settings_of

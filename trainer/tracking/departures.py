@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from ...data.lists import LISTS
+from ...records.config import Config, Published, may_change
 from .. import recipes
-from ..config import Config, Published, may_change
 from .names import settings_of
 
 _RESIZING = {"split.holdout", "split.per_class", "split.tail", "split.counts", "split.unlabelled"}

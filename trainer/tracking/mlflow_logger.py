@@ -23,10 +23,10 @@ from sqlalchemy import Engine, event
 
 from ...console import printable, warn
 from ...processes import die_with
+from ...records.config import may_change
+from ...records.run import Run
 from ...storage import locked, replacing
 from ...urls import is_url, without_secrets
-from ..config import may_change
-from ..run import Run
 from .local_store import ARTIFACTS, SQLITE, connect, follow_move, split_uri, turn_at
 from .names import Described, data_name, name_runs
 from .points import Point, Points

@@ -10,8 +10,8 @@ from pathlib import PurePosixPath
 from typing import Any, NamedTuple
 
 from ...methods.outside import is_import_path
+from ...records.config import Config, may_change
 from .. import recipes
-from ..config import Config, may_change
 
 _FROM_THE_DATA = ("classes", "split.known_classes")  # where a recipe leaves them open
 _WORDS = {"True": "true", "False": "false", "None": "null"}

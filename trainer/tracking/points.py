@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ..run import Run
+from ...records.run import Run
 
 
 class Point(NamedTuple):

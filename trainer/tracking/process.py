@@ -11,9 +11,9 @@ from pathlib import Path
 from ...console import say, warn
 from ...errors import Failed, Stopped
 from ...processes import BYSTANDERS, stop_signals_held
+from ...records.config import TrackingSettings
+from ...records.run import Run
 from ...urls import without_secrets
-from ..config import TrackingSettings
-from ..run import Run
 from .local_store import DATABASE, SQLITE, split_uri, store_uri
 
 SERVER_PATIENCE, FILE_PATIENCE = 20, 300  # seconds that the end of a launch waits for the logger

@@ -15,8 +15,8 @@ from pathlib import Path
 
 import psutil
 
+from ...records.run import Run
 from ..ranks.group import Group
-from ..run import Run
 
 PAUSE = 30  # seconds between samples
 _GPU_FIELDS = {

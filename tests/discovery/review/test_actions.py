@@ -12,8 +12,8 @@ from taxoscope import TaxoscopeError
 from taxoscope.discovery.review import actions, views
 from taxoscope.discovery.review.desk import Desk
 from taxoscope.discovery.review.questions import next_questions, subject_of
+from taxoscope.records.run import Run
 from taxoscope.storage import locked
-from taxoscope.trainer.run import Run
 
 
 def do(desk, action, *arguments):

@@ -13,8 +13,8 @@ import requests
 from forked import forked
 from helpers import BIN, command, losses, reached, start, train_arguments, training_lines, wait_until
 
+from taxoscope.records.run import Run
 from taxoscope.storage import checksum
-from taxoscope.trainer.run import Run
 from taxoscope.trainer.tracking.points import Points
 
 

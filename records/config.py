@@ -14,8 +14,6 @@ from ..settings import Section
 
 Precision = Literal["auto", "bf16", "fp32"]
 FINETUNE_STEPS = 300  # of `discover`, where `method.finetune` asks for training and `train.steps` does not say how long
-# Their defaults are what release 1 did, and recipes now set them otherwise. A run that is older keeps the default.
-REVISED = ("method.pool_passes", "model.zero_init_last")
 _SYNONYMS = {"learning_rate": "lr", "epochs": "steps"}
 
 

@@ -16,10 +16,10 @@ from pydantic import BaseModel, Field
 from ..errors import NewerFormat, TaxoscopeError
 from ..storage import SHARED, locked, parse_json, read_checked, replacing, require_utf8, write_json
 from ..urls import without_secrets
-from .config import REVISED, Config, flatten, validate
+from .config import Config, validate
+from .migrations import upgraded_settings
 
-FORMAT = 1
-ROUND_FORMAT = 2  # of a run of `discover`, which may have trained nothing and shares files with its other rounds
+FORMAT = 3
 _REMAKE = "Remove it and run the run's command again, which writes it anew."
 
 
@@ -48,8 +48,7 @@ class _Record(BaseModel):
     tree: list[tuple[str, str]] | None
     split: _Split
     model: dict[str, Any]
-    settings: dict[str, Any] | None = None  # as in config.json. Release 1 did not store them here.
-    predates: list[str] = []
+    settings: dict[str, Any] | None = None  # as in config.json
 
 
 class _Settings(BaseModel):
@@ -204,7 +203,7 @@ class Run:
         return locked(self.folder / ".lock", busy)
 
     def record(self) -> dict[str, Any]:
-        return read_checked(self.record_file, _Record, ROUND_FORMAT)
+        return read_checked(self.record_file, _Record, FORMAT)
 
     def _settings(self) -> dict[str, Any]:
         record = self.record()  # refuses a newer format by name, before its keys look like mistakes
@@ -215,14 +214,7 @@ class Run:
                 f"{self.config_file} is missing, so nothing says what the run's settings were. Restore it, or give "
                 "--run a new folder."
             )
-        return settings
-
-    def predates(self) -> list[str]:
-        """The `REVISED` keys that did not exist when the run began. A resume stores them, so the record lists them."""
-        if not self.started:
-            return []
-        stored, noted = dict(flatten(self._settings())), self.record().get("predates", [])
-        return [key for key in REVISED if key in self.config().flat() and (key in noted or key not in stored)]
+        return upgraded_settings(settings, record)
 
     def config(self) -> Config:
         settings = self._settings()
@@ -248,8 +240,9 @@ class Run:
     def describe(self, config: Config, record: Mapping[str, Any]) -> None:
         settings = config.model_dump(mode="json")
         settings["tracking"]["uri"] = config.tracking.uri and without_secrets(config.tracking.uri)
-        version = ROUND_FORMAT if config.method.name == "discover" else FORMAT
-        write_json(self.record_file, {"format": version, **record, "settings": settings, "predates": self.predates()})
+        if self.started:  # An earlier format's settings are upgraded before the record says that they are.
+            write_json(self.config_file, settings)
+        write_json(self.record_file, {**record, "format": FORMAT, "settings": settings})
         write_json(self.config_file, settings)
 
     def log(self, line: Mapping[str, Any]) -> None:
