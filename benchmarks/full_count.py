@@ -96,7 +96,7 @@ def _be_rank(out: str, *command: str) -> None:
 def measure(recipe: str, tars: Path, settings: list[str], images: int) -> dict[str, Any]:
     shutil.rmtree(run := tars.with_name(f"run-{recipe}-{images}"), ignore_errors=True)
     launcher = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
-    rank = ["--nproc-per-node=2", "-m", "benchmarks.full_count", "rank", f"{run}.rank"]
+    rank = ["--nproc-per-node=2", "-m", "--", "benchmarks.full_count", "rank", f"{run}.rank"]
     command = [*launcher, *rank, "train", recipe, "--data", str(tars), "--run", str(run), *FEW_STEPS, *settings]
     times = [time.monotonic()]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as job:
