@@ -20,6 +20,7 @@ from ..data.loading.pixels import square_side
 from ..data.shards import Shards
 from ..data.shards.opening import is_shards
 from ..data.shards.pack import write_folder
+from ..data.shards.pool import Pool
 from ..data.sources.images import stored_side
 from ..data.split import Pools
 from ..errors import TaxoscopeError, explained
@@ -29,7 +30,7 @@ from ..methods.discover.network import discovery_backbone
 from ..trainer import recipes
 from ..trainer.device.hardware import decode_workers
 from .features import feature_cache, read_features
-from .given import default_backbone
+from .options import default_backbone
 
 
 class Embedding(NamedTuple):
@@ -48,7 +49,9 @@ def _packed(images: Images, image_size: int, skip_bad: bool) -> Iterator[tuple[S
         if not source:
             raise TaxoscopeError("The list of images is empty. Give at least one, or a folder.")
         source.labels[:], source.edges = UNLABELLED, ()
-        write_folder(Path(folder), source, None, None, stored_side(image_size), skip_bad, record=None)
+        write_folder(
+            Path(folder), source, None, None, stored_side(image_size), skip_bad, None, Pool(Path(folder), source)
+        )
         shards, ids = Shards(folder), defaultdict(list)
         for image, path in enumerate(shards.paths()):
             ids[path].append(image)

@@ -1,80 +1,112 @@
-"""What a round leaves for people to read: its assignments, its doubtful labels and its report."""
+"""What a run leaves for people to read: its tables and its report, with every correction in them."""
 
+import shlex
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ..console import warn
+from ..data.faults import Faults
 from ..data.sources.tables import write_table
-from ..inference.answers import Answerer, write_assignments
-from ..inference.assigning import assign_images
+from ..errors import TaxoscopeError
+from ..inference.assigning import Assigned, guess_all
 from ..inference.report.cards import thumbnails
-from ..inference.report.subject import Doubt
-from ..inference.stored import Description
-from ..records.publishing import publish_copy, publishing
-from ..storage import parse_json
-from ..trainer.finishing import Model
-from ..trainer.job import Job
-from ..trainer.reporting import write_report
-from .edits import REJECTIONS
-from .findings import Findings
+from ..inference.report.page import write_page
+from ..inference.report.subject import Doubt, Subject
+from ..inference.stored import Description, load_categoriser
+from ..kernels.collectives import ALONE
+from ..methods.survey.mixing import MIXED
+from ..records.publishing import publishing
+from ..records.rounds import DiscoveryRun
+from ..trainer.inputs import stored_loader
+from ..trainer.job import Job, reopen
+from .annotations.corrections import Corrections, current_answers
+from .annotations.replay import Assignments
+from .annotations.tables import publish_answers
 from .originals import noted_places
 
 THUMBNAILS_AHEAD = 5_000  # photos. Of up to so many all get one, since the next round's report will show others.
 
 
-def _rejected(job: Job) -> dict[int, list[str]]:
-    if not (file := job.run.photos / REJECTIONS).is_file():
-        return {}
-    names = parse_json(file.read_bytes(), file, 1).get("photos", {})
-    return {image: names[path] for image, path in enumerate(job.shards.paths()) if path in names}
+def _corrected(subject: Subject, current: Assignments) -> Subject:
+    """Return `subject` with the current answer in place of the model's. Named categories come before new ones."""
+    round, assigned = current.round, subject.assigned
+    shown = {*current.became.tolist(), *np.flatnonzero(current.sizes).tolist()}
+    order = sorted(sorted(shown), key=current.is_new)
+    places, names = np.zeros(len(current.names), int), [current.names[number] for number in order]
+    places[order] = np.arange(len(order))
+    joined = np.eye(len(order), dtype=int)[places[current.became]]  # (the model's categories, the current ones)
 
-
-def with_findings(job: Job) -> Job:
-    """`job`, with what its round's survey has settled. A job that is no round comes back as it is."""
-    if not job.config.method.needs_guide:
-        return job
-    job = job._replace(assigned=np.arange(len(job.shards.index)), origin=next(iter(noted_places(job.run)), None))
-    if not job.run.survey_file.exists():
-        return job
-    findings = Findings.load(job.run.survey_file)
-    parents = findings.parents.tolist() if job.split.tree else None
-    job = job._replace(guide=findings.guide(), novel_names=findings.names.tolist(), parents=parents)
-    same_images = findings.faults and len(findings.faults.quality) == len(job.assigned)  # not so under `eval --data`
-    faults = findings.faults if same_images else None
-    return job._replace(faults=faults, quality_limits=findings.limits, rejected=_rejected(job))
-
-
-def doubts_of(job: Job) -> list[Doubt]:
-    """The given labels that the survey doubts, the likeliest mistake first."""
-    rows = Findings.load(job.run.survey_file).doubts.tolist() if job.run.survey_file.exists() else []
-    labels = job.split.pools.labels
-    doubts = [Doubt(int(image), int(labels[int(image)]), int(other), certainty) for image, other, certainty in rows]
-    return sorted(doubts, key=lambda doubt: -doubt.confidence)
-
-
-def write_discoveries(model: Model, description: Description, results: Mapping[str, Any]) -> None:
-    """All ranks assign the photos, and the first writes."""
-    job, run, answerer, names = model.job, model.job.run, Answerer(description), description.categories
-    assigned = assign_images(
-        model.classifier, answerer, model.loader, job.assigned, model.group.ranks, job.faults, job.rejected
+    tallies = dict(subject.tallies) | {"images_target": subject.tallies["images_target"] @ joined}
+    for key in [key for key in tallies if key.startswith("affinity_")]:
+        tallies[key] = (joined / joined.sum(axis=0).clip(1)).T @ tallies[key]
+    unmoved = current.category == current.became[assigned.answers.category]
+    assigned = assigned._replace(
+        answers=assigned.answers._replace(category=places[current.category], confidence=current.confidence),
+        labelled=current.labelled,
+        strength=np.where(unmoved, assigned.strength, -np.inf),
+        subgroup=np.where(unmoved, assigned.subgroup, -1),
+        centroids=joined.T @ assigned.centroids,
     )
-    if not model.group.first:
-        return
-    doubts = {doubt.image: doubt for doubt in doubts_of(job)}
-    rows = answerer.assignments(list(job.shards.paths()), assigned.answers, job.faults)
-    write_assignments(run.issued_file, sorted(rows, key=lambda row: row["path"]))
-    publish_copy(run, run.issued_file, run.assignments_file)
-    paths = {image: path for image, path in enumerate(job.shards.paths()) if image in doubts}
-    cells = [(paths[d.image], names[d.label], names[d.suggestion], f"{d.confidence:.4f}") for d in doubts.values()]
-    with publishing(run, run.doubts_file) as scratch:
-        write_table(scratch, ("path", "label", "suggestion", "confidence"), cells)
+    known = [name for number, name in zip(order, names, strict=True) if not current.is_new(number)]
+    placed = dict(zip(round.names, round.model.placed.tolist(), strict=True))
+    return subject._replace(
+        description=subject.description.model_copy(
+            update={"categories": names, "known": known, "taxonomy": current.edges()}
+        ),
+        assigned=assigned,
+        tallies=tallies,
+        doubts=[Doubt(n, places[current.category[n]], places[other], p) for n, (other, p) in current.doubts.items()],
+        mixed=(round.mixed >= MIXED) @ joined > 0,
+        placed={name: chance for name, chance in placed.items() if chance >= 0 and name not in current.moves},
+        paths=current.paths,
+    )
+
+
+def write_report(run: DiscoveryRun, subject: Subject, current: Assignments) -> None:
+    """The report is sent to others, so it names folders without saying where they are."""
+    origin, folder = next(iter(noted_places(run)), None), run.folder.resolve().name
+    title, commands = Path(origin).name if origin else folder, []
+    if origin and run.mark_file.exists():
+        commands = [
+            shlex.join(["taxoscope", *words]) for words in (["review", folder], ["discover", title, "--run", folder])
+        ]
+    subject = subject._replace(title=title, round=current.round.number, commands=commands)
+    with publishing(run.report_file) as scratch:
+        write_page(scratch, _corrected(subject, current))
+
+
+def write_outputs(
+    run: DiscoveryRun, job: Job, description: Description, assigned: Assigned, results: Mapping[str, Any]
+) -> None:
+    """Write all that a round leaves for people. Tables that were edited while it ran count as corrections of it."""
+    corrections = Corrections(run)
+    try:
+        corrections.take_tables()
+    except TaxoscopeError as error:
+        warn(f"a table was edited during the round, and is not used. {error}")
+    corrections.save()
+    publish_answers(run, current := corrections.current)
     if job.shards.manifest.skipped:
-        with publishing(run, run.skipped_file) as scratch:
+        with publishing(run.skipped_file) as scratch:
             write_table(scratch, ("path", "reason"), job.shards.manifest.skipped.items())
-    if doubts:
-        warn(f"{len(doubts):,} given labels look doubtful. They were kept, and {run.doubts_file} lists them.")
-    if len(job.assigned) <= THUMBNAILS_AHEAD:
-        thumbnails(job.shards, job.assigned)
-    write_report(job, description, assigned, results, list(doubts.values()))
+    if current.doubts:
+        warn(f"{len(current.doubts):,} given labels look doubtful. They were kept, and {run.doubts_file} lists them.")
+    if len(assigned.ids) <= THUMBNAILS_AHEAD:
+        thumbnails(job.shards, assigned.ids)
+    about = job.config.recipe, job.shards, job.split, description, assigned, results, run.tallies()
+    write_report(run, Subject("", *about), current)
+
+
+def report(run: DiscoveryRun) -> None:
+    """Write the report of a finished run anew, from the round that its current answer rests on."""
+    run.require_round("the report")
+    current = current_answers(run)
+    job, model = reopen(current.round.run.folder, run.data), current.round.model
+    classifier, description = load_categoriser(job.run.model_file)
+    loader = stored_loader(job, classifier, description, [(np.arange(len(job.shards.index)), 1)])
+    assigned = guess_all(classifier, description, loader, ALONE, Faults(model.quality, model.copy_of))
+    about = job.config.recipe, job.shards, job.split, description, assigned, job.run.results(), job.run.tallies()
+    write_report(run, Subject("", *about), current)

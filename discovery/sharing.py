@@ -10,13 +10,14 @@ from pydantic import BaseModel, Field
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 
+from ..data.shards.manifest import NAME, Manifest
 from ..errors import TaxoscopeError
 from ..inference.stored import host_copy, leave_out_backbone, save_tensors, tensors_checksum
 from ..methods.backbones.building import Architecture, Backbone
 from ..methods.backbones.deferred import DeferredBackbone
 from ..records.config import Config
-from ..records.publishing import last_seen
-from ..records.run import Run
+from ..records.publishing import last_written
+from ..records.rounds import DiscoveryRun
 from ..storage import checksum, read_checked, write_json
 
 FORMAT = 1
@@ -48,7 +49,7 @@ def _source(config: Config) -> str | None:
     return hashlib.sha256(ascii(marks).encode()).hexdigest()
 
 
-def kept_backbone(run: Run, config: Config, bfloat16: bool) -> tuple[Backbone, str] | None:
+def kept_backbone(run: DiscoveryRun, config: Config, bfloat16: bool) -> tuple[Backbone, str] | None:
     """With the name of its features' cache, if the run has it sound and for these very settings."""
     with suppress(FileNotFoundError, TaxoscopeError, SafetensorError):
         note = Note(**read_checked(run.shared / NOTE, Note, FORMAT))
@@ -59,7 +60,7 @@ def kept_backbone(run: Run, config: Config, bfloat16: bool) -> tuple[Backbone, s
     return None
 
 
-def keep_backbone(run: Run, config: Config, backbone: Backbone, features: str | None) -> None:
+def keep_backbone(run: DiscoveryRun, config: Config, backbone: Backbone, features: str | None) -> None:
     """`features` names its cache, unless its last block has been taken out to be trained."""
     if isinstance(backbone, DeferredBackbone):
         return
@@ -78,22 +79,36 @@ def keep_backbone(run: Run, config: Config, backbone: Backbone, features: str | 
         write_json(run.shared / NOTE, note.model_dump(mode="json"))
 
 
-def lighten_last_round(run: Run) -> None:
-    """Take from the newest of `rounds/N` what it does not need. Release 1's, and what a user changed, stay whole."""
+def lighten_last_round(run: DiscoveryRun) -> None:
+    """Take from the newest of `rounds/N` what it does not need. What a user has changed stays."""
     for past in run.earlier()[-1:]:
         with suppress(TaxoscopeError):
-            if past.finished and past.started and past.record()["format"] >= 2:
+            if past.finished and past.started:
                 _lighten(past, run)
 
 
-def _lighten(past: Run, run: Run) -> None:
+def _lighten(past: DiscoveryRun, run: DiscoveryRun) -> None:
     for path in past.checkpoints.glob("*"):
         if path.is_dir() and not path.is_symlink() and re.fullmatch(r"step-\d+", path.name):
             shutil.rmtree(path.rename(run.staging / f"done-{path.name}"))
-    report, issued = past.report_file, last_seen(run, run.report_file)
+    report, issued = past.report_file, last_written(run.report_file)
     large = report.is_file() and report.stat().st_size > LARGEST_REPORT
     if large and issued.is_file() and checksum(report) == checksum(issued):
         report.unlink()  # `taxoscope report` makes it again
     for shared in () if past.model_file.is_symlink() else run.shared.glob("*.safetensors"):
         with suppress(TaxoscopeError):
             leave_out_backbone(past.model_file, shared)
+
+
+def sweep_shared(run: DiscoveryRun) -> None:
+    """Remove the tars that no round lists any more, so that a deleted photo leaves with its last round."""
+    listed = set[str]()
+    for past in run.newest_first():
+        if (file := past.photos / NAME).exists():
+            try:
+                listed |= {shard.name for shard in Manifest(**read_checked(file, Manifest)).shards}
+            except TaxoscopeError:
+                return  # Nothing says which tars a damaged round needs.
+    for tar in run.shared.glob("*.tar"):
+        if re.fullmatch("[0-9a-f]{64}", tar.stem) and tar.name not in listed:
+            tar.unlink()

@@ -17,19 +17,18 @@ from ..data.settings import AugmentSettings
 from ..errors import some
 from ..kernels.kmeans import Plan
 from ..methods.backbones.building import Backbone, build_backbone, is_pretrained
-from ..methods.discover.network import discovery_backbone
-from ..methods.settings import DiscoverSettings, ModelSettings
+from ..methods.settings import ModelSettings
 from ..methods.survey.categories import survey
 from ..methods.survey.sampling import sample
+from ..records.round_files import Inputs
+from ..records.rounds import DiscoveryRun
 from ..storage import cache_folder, refresh
 from ..trainer.inputs import fill_together, make_loader
 from ..trainer.job import Job
 from ..trainer.ranks.folders import ranks_sharing
 from ..trainer.ranks.group import Group
-from .continuity import categories_before
 from .features import feature_cache, read_features
-from .findings import Findings, name_findings
-from .reporting import with_findings
+from .findings import Findings, categories_before, name_findings
 
 COUNTING_BACKBONE = "facebook/dinov2-small"  # for a run whose own is trained from scratch
 TINY = 16  # pixels; images this small are counted by their pixels
@@ -50,8 +49,6 @@ def _source_of_features(job: Job, group: Group) -> tuple[Loader, Backbone | None
     """Return a loader of the survey's images, and the backbone for them. Tiny images have none."""
     config, side = job.config, job.shards.manifest.longest_side
     loader, model = replace(make_loader(job, group.device, group.ranks), rank=0, ranks=1), config.model
-    if isinstance(config.method, DiscoverSettings):
-        return loader, discovery_backbone(model, config.method.finetune)
     if not is_pretrained(model):
         if min(side, model.image_size) <= TINY:
             return loader, None
@@ -76,7 +73,7 @@ def counting_seconds(job: Job, group: Group) -> float:
     if job.config.classes != "auto":
         return 0
     pools, (loader, backbone) = job.split.pools, _source_of_features(job, group)
-    ids = sample(pools.labelled, pools.unlabelled, pools.labels, job.shards.index["digest"])
+    ids = _sample(job)
     cosines = len(ids) ** 2 + Plan(len(ids), 2 * len(pools.known), merging=True).cells
     if not backbone:
         return cosines * cosine_seconds(loader.blank().numel(), group.device)
@@ -93,13 +90,13 @@ def _inspect_together(job: Job, group: Group) -> None:
     group.control.exchange(None)
 
 
-def _warn_of_scale(known: int, told: int | None) -> None:
+def _warn_of_scale(known: int, given: int | None) -> None:
     if not known:
         warn(
-            f"no photo is labelled, so nothing {f'but classes={told} ' if told else ''}set the scale of the "
+            f"no photo is labelled, so nothing {f'but classes={given} ' if given else ''}set the scale of the "
             "groups: they may be broader or finer than you want. Label a few photos of two or more categories."
         )
-    elif known == 1 and not told:
+    elif known == 1 and not given:
         warn("one labelled class cannot show how far apart classes are, so the count is rough. Label another.")
 
 
@@ -108,66 +105,69 @@ def _features(job: Job, loader: Loader, ids: Ids) -> tuple[torch.Tensor, torch.T
     return read_features(loader, ids), torch.from_numpy(job.split.pools.labels[ids])
 
 
-def _count(job: Job, loader: Loader, ids: Ids) -> dict[str, Any]:
-    known = job.split.pools.known
-    return survey(*_features(job, loader, ids), known, None, None, job.config.seed).estimate
+def _announce(estimate: dict[str, Any], job: Job, began: float) -> None:
+    (low, high), given = estimate["range"], job.config.classes
+    say(
+        f"Estimated {estimate['classes']} categories ({low} to {high}), of which {len(job.split.pools.known)} "
+        f"are known, in {time.monotonic() - began:.0f} s." + ("" if given == "auto" else f" Using classes={given}.")
+    )
 
 
-def _discover(job: Job, loader: Loader, ids: Ids, told: int | None) -> dict[str, Any]:
-    """Store the round's findings. Junk and copies make no category, unless the images are too few without them."""
-    pools, run = job.split.pools, job.run
+def _sample(job: Job) -> Ids:
+    pools = job.split.pools
+    return sample(pools.labelled, pools.unlabelled, pools.labels, job.shards.index["digest"])
+
+
+def counted(job: Job, group: Group, told_to_stop: Callable[[], bool]) -> Job:
+    """Return a job of `classes=auto` with its number of classes. A resume finds that stored."""
+    config, known = job.config, job.split.pools.known
+    if (estimate := group.control.on_first(lambda: job.run.record()["estimate"] if job.run.started else None)) is None:
+        loader = _feature_loader(job, group, ids := _sample(job), told_to_stop)
+
+        def count() -> dict[str, Any]:
+            began = time.monotonic()
+            _warn_of_scale(len(known), None)
+            _announce(
+                found := survey(*_features(job, loader, ids), known, None, None, config.seed).estimate, job, began
+            )
+            return found | {"used": True}
+
+        with _threads_for(len(ids)):
+            estimate = group.control.on_first(count)
+    classes = max(estimate["classes"], config.method.fewest_classes)
+    return job._replace(config=config.model_copy(update={"classes": classes}), estimate=estimate)
+
+
+def _survey_round(job: Job, run: DiscoveryRun, inputs: Inputs, loader: Loader, ids: Ids) -> None:
+    """Store a round's findings. Junk and copies make no category, unless the images are too few without them."""
+    pools, began = job.split.pools, time.monotonic()
+    given = job.config.classes if isinstance(job.config.classes, int) else None
+    _warn_of_scale(len(pools.known), given)
     faults, limits = inspect_shards(job.shards, pools.labelled, pools.unlabelled)
     if (junk := int((faults.quality != "").sum())) + (copies := int((faults.copy_of >= 0).sum())):
         say(f"Junk frames: {junk:,}. Copies: {copies:,}. The columns quality and duplicate_of mark them.")
     sound = ids[faults.sound[ids] | (pools.labels[ids] >= 0)]
-    if len(sound) and len(pools.known) + (pools.labels[sound] < 0).sum() >= (told or 0):
+    if len(sound) and len(pools.known) + (pools.labels[sound] < 0).sum() >= (given or 0):
         ids = sound
-    pasts = [past for past in run.earlier() if past.survey_file.exists()]
-    earlier = [Findings.load(past.survey_file) for past in pasts]
-    before = categories_before(job, ids, pasts[-1], earlier[-1]) if pasts else None
-    if before is not None:
+    before = torch.from_numpy(categories_before(inputs, ids, pools.known)[0]) if inputs.continues else None
+    if inputs.continues:
         say("Only labels have changed, so photos keep their categories unless a correction speaks against that.")
-    found = survey(*_features(job, loader, ids), pools.known, pools.tree, told, job.config.seed, before)
-    name_findings(found, job, ids, faults, limits, earlier).save(run.survey_file)
+    found = survey(*_features(job, loader, ids), pools.known, pools.tree, given, job.config.seed, before)
+    name_findings(found, job, inputs, ids, faults, limits).save(run)
     if found.strays:
         warn(
             f"the photos labelled {some([pools.known[label] for label in found.strays])} are typical of no group, so "
             "no other photo got that name. Check those labels, or give more photos that label."
         )
-    return found.estimate
+    _announce(found.estimate, job, began)
 
 
-def surveyed(job: Job, group: Group, told_to_stop: Callable[[], bool], embedded: Loader | None = None) -> Job:
-    """`job` with its number of classes, its estimate and, for `discover`, its findings. A resume finds them stored.
-
-    `embedded` is a loader that has every image's features already.
-    """
-    config, run, pools = job.config, job.run, job.split.pools
-    discovering = config.method.needs_guide
-    told = config.classes if isinstance(config.classes, int) else None
-
-    def stored() -> dict[str, Any] | None:
-        return run.record()["estimate"] if run.started and (run.survey_file.exists() or not discovering) else None
-
-    if (estimate := group.control.on_first(stored)) is None:
-        ids = sample(pools.labelled, pools.unlabelled, pools.labels, job.shards.index["digest"])
-        loader = replace(embedded, rank=0, ranks=1) if embedded else _feature_loader(job, group, ids, told_to_stop)
-        if discovering:
-            _inspect_together(job, group)
-
-        def conduct() -> dict[str, Any]:
-            began = time.monotonic()
-            _warn_of_scale(len(pools.known), told)
-            counted = _discover(job, loader, ids, told) if discovering else _count(job, loader, ids)
-            low, high = counted["range"]
-            say(
-                f"Estimated {counted['classes']} categories ({low} to {high}), of which {len(pools.known)} "
-                f"are known, in {time.monotonic() - began:.0f} s." + (f" Using classes={told}." if told else "")
-            )
-            return {**counted, "used": told is None}
-
+def surveyed(job: Job, run: DiscoveryRun, inputs: Inputs | None, group: Group, embedded: Loader) -> Findings:
+    """Return a round's findings. The first rank, which alone has the `inputs`, makes them unless they are stored."""
+    if not group.control.on_first(run.survey_file.exists):
+        _inspect_together(job, group)
+        loader, ids = replace(embedded, rank=0, ranks=1), _sample(job)
         with _threads_for(len(ids)):
-            estimate = group.control.on_first(conduct)
-    classes = told or max(estimate["classes"], config.method.fewest_classes)
+            group.control.on_first(lambda: inputs and _survey_round(job, run, inputs, loader, ids))
     refresh(run.folder)
-    return with_findings(job._replace(config=config.model_copy(update={"classes": classes}), estimate=estimate))
+    return Findings.load(run)

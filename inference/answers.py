@@ -1,8 +1,7 @@
 """From a model's scores to the rows of `assignments.csv`."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
-from typing import NamedTuple, TypedDict
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -10,23 +9,12 @@ from torch import Tensor
 
 from ..data.faults import Faults
 from ..data.ids import Ids
-from ..data.sources.tables import write_table
 from ..data.taxonomy import Taxonomy
 from ..methods.method import TEMPERATURE
-from .hierarchy import CONFIDENT, Hierarchy
+from .hierarchy import Hierarchy
+from .naming import is_unnamed
+from .rows import CONFIDENT, Assignment, Overlay, row_id
 from .stored import Description
-
-
-class Assignment(TypedDict):
-    path: str
-    category: str
-    novel: bool
-    confidence: float
-    parent: str
-    node: str
-    unfamiliar: bool
-    quality: str
-    duplicate_of: str
 
 
 class Answers(NamedTuple):
@@ -35,11 +23,11 @@ class Answers(NamedTuple):
     category: np.ndarray
     confidence: np.ndarray
     node: np.ndarray
-    unfamiliar: np.ndarray
+    unfamiliar: np.ndarray  # 1 or 0, or -1 if the model cannot tell
 
     @classmethod
     def empty(cls, images: int) -> "Answers":
-        return cls(np.full(images, -1, np.int32), *(np.zeros(images, kind) for kind in (np.float32, np.int32, bool)))
+        return cls(np.full(images, -1, np.int32), *(np.zeros(images, kind) for kind in (np.float32, np.int32, np.int8)))
 
     def shared_by_copies(self, copy_of: Ids) -> "Answers":
         """A copy takes the answer of the one that is counted."""
@@ -60,38 +48,41 @@ class Answerer:
     def __call__(self, scores: dict[str, Tensor]) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """The likeliest category, its probability, the deepest node that holds over a half, and whether none fits.
 
-        That node is a tree head's own answer if there is one, and otherwise a node on the category's path.
+        That node is a tree head's own answer if there is one, and otherwise a node on the category's path. Categories
+        of the same name have been merged, and their probabilities add up.
         """
         probabilities = (scores["target"] / TEMPERATURE).softmax(dim=1)
         confidence, category = probabilities.max(dim=1)
-        unfamiliar = scores.get("unfamiliar", category < 0)
+        unfamiliar = scores["unfamiliar"].long() if "unfamiliar" in scores else torch.full_like(category, -1)
         if self._head:
             deepest = self._head.deepest(scores["nodes"].cpu(), category.cpu() >= self.known)
             return category, confidence, self._head_nodes[deepest].to(category.device), unfamiliar
         paths = self._paths.to(category.device)
         held = torch.stack([(probabilities * (nodes == nodes[category, None])).sum(dim=1) for nodes in paths.T])
-        return category, confidence, paths[category, ((held > CONFIDENT).sum(dim=0) - 1).clamp_min(0)], unfamiliar
+        return category, held[-1], paths[category, ((held > CONFIDENT).sum(dim=0) - 1).clamp_min(0)], unfamiliar
 
-    def assignments(self, paths: Sequence[str], answers: Answers, faults: Faults | None) -> Iterator[Assignment]:
+    def assignments(
+        self, paths: Sequence[str], contents: Iterable[str], answers: Answers, faults: Faults, overlay: Overlay
+    ) -> Iterator[Assignment]:
+        """Yield a row for each image. What a person has said of a photo takes the place of the model's answer."""
         names, parents = self.tree.names, self.tree.parents
-        faults = faults or Faults(np.full(len(paths), ""), np.full(len(paths), -1))
-        for path, category, confidence, node, unfamiliar, quality, copy in zip(paths, *answers, *faults, strict=True):
-            if category >= 0:
-                yield Assignment(
-                    path=path,
-                    category=self.categories[category],
-                    novel=bool(category >= self.known),
-                    confidence=round(float(confidence), 4),
-                    parent=names[parents[self.nodes[category]]],
-                    node=names[node],
-                    unfamiliar=bool(unfamiliar),
-                    quality=str(quality),
-                    duplicate_of=paths[copy] if copy >= 0 else "",
-                )
-
-
-def write_assignments(path: Path, assignments: Iterable[Assignment]) -> None:
-    def text(value: object) -> str:
-        return str(value).lower() if isinstance(value, bool) else str(value)
-
-    write_table(path, list(Assignment.__annotations__), ([text(v) for v in row.values()] for row in assignments))
+        for path, content, (category, confidence, node, unfamiliar), quality, copy in zip(
+            paths, contents, zip(*answers, strict=True), *faults, strict=True
+        ):
+            name = self.categories[category]
+            row = Assignment(
+                path=path,
+                category=name,
+                novel=is_unnamed(name),
+                confidence=round(float(confidence), 4),
+                parent=names[parents[self.nodes[category]]],
+                node=names[node],
+                unfamiliar=None if unfamiliar < 0 else bool(unfamiliar),
+                quality=str(quality),
+                duplicate_of=paths[copy] if copy >= 0 else "",
+                source="model",
+                id="",
+            )
+            row.update(overlay.corrected(content, name))
+            row["id"] = row_id(content, overlay.round, overlay.revisions.get(content, 0), row["category"])
+            yield row

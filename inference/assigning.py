@@ -1,6 +1,6 @@
 """One pass of a model over packed images, which gathers all that the assignments and the report need."""
 
-from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -8,13 +8,15 @@ import torch
 from torch import Tensor
 
 from ..data.faults import Faults
-from ..data.ids import Ids
+from ..data.ids import UNLABELLED, Ids
 from ..data.loading.loader import Loader
 from ..data.loading.pixels import upload
 from ..kernels.collectives import Ranks
 from ..methods.method import TEMPERATURE, Classifier
 from .answers import Answerer, Answers
 from .naming import level_names
+from .rows import ALTERNATIVES
+from .stored import Description
 
 MAPPED = 1500  # images whose features are kept
 
@@ -33,15 +35,8 @@ class Assigned(NamedTuple):
     features: np.ndarray  # of those
     space: str | None  # names the frozen features that they are made from, if they are
     faults: Faults | None
-
-
-def _without(scores: Tensor, rejected: list[Sequence[str]], categories: list[str]) -> Tensor:
-    """An image that has rejected every category keeps the best."""
-    barred = np.zeros(scores.shape, bool)
-    for row, names in enumerate(rejected):
-        if names:
-            barred[row] = np.isin(categories, names)
-    return scores.masked_fill(upload(barred & ~barred.all(axis=1, keepdims=True), scores.device), -1e4)
+    ranked: np.ndarray  # (images, alternatives): the likeliest categories
+    chances: np.ndarray  # of those
 
 
 @torch.no_grad()
@@ -52,7 +47,6 @@ def assign_images(
     ids: Ids,
     ranks: Ranks,
     faults: Faults | None,
-    rejected: Mapping[int, Sequence[str]] | None = None,
 ) -> Assigned:
     """A given label is never overruled: it is the answer, with a confidence of 1. `faults` follow `ids`."""
     device, given = loader.device, loader.pools.labels
@@ -63,15 +57,14 @@ def assign_images(
     slots = np.full(len(ids), len(mapped))  # the last slot takes the features that are not kept
     slots[mapped] = np.arange(len(mapped))
 
+    likeliest = min(ALTERNATIVES, len(answerer.nodes))
+
     # Each rank fills in its own images, so the sum over ranks is everyone's.
-    table, width = torch.zeros(len(ids), 6, device=device), blank["features"].shape[1]
+    table, width = torch.zeros(len(ids), 6 + 2 * likeliest, device=device), blank["features"].shape[1]
     centroids, features = (torch.zeros(rows, width, device=device) for rows in (len(answerer.nodes), len(mapped) + 1))
     for chunk, views in loader.scan(ids, ("centre",), "assigning", 1024 if loader.cached else None):
         scores, places, labels = classifier(views[0]), ids.searchsorted(chunk), upload(given[chunk], device)
         probabilities = (scores["target"] / TEMPERATURE).softmax(dim=1)
-        if rejected:
-            barred = [rejected.get(image, ()) for image in chunk.tolist()]
-            scores["target"] = _without(scores["target"], barred, answerer.categories)
         category, _, node, unfamiliar = answerer(scores)
         if faults and answerer.known:  # or junk could outnumber a small new category's own images
             junk = upload(faults.quality[places] != "", device) & (category >= answerer.known)
@@ -83,17 +76,26 @@ def assign_images(
         own: Tensor = owners.to(device) == category[:, None]
         subgroup = torch.where(own.any(dim=1), torch.where(own, scores.get("fine", 0.0), -2).argmax(dim=1), -1)
         strength = scores["target"].gather(1, category[:, None])[:, 0]
-        table[upload(places, device)] = torch.stack(
-            [category, confidence, node, strength, subgroup, unfamiliar & (labels < 0)], dim=1
+        table[upload(places, device)] = torch.column_stack(
+            [category, confidence, node, strength, subgroup, unfamiliar, *probabilities.topk(likeliest, dim=1)]
         )
         centroids.index_add_(0, category, scores["features"])
         features[upload(slots[places], device)] = scores["features"]
     columns, summed, kept = (ranks.sum(part).cpu().numpy() for part in (table.T, centroids, features[:-1]))
-    answers = Answers(columns[0].astype(np.int32), columns[1], columns[2].astype(np.int32), columns[5] > 0)
+    answers = Answers(columns[0].astype(np.int32), columns[1], columns[2].astype(np.int32), columns[5].astype(np.int8))
     if faults:
-        answers = answers.shared_by_copies(
-            np.where((given[ids] < 0) & ~np.isin(ids, list(rejected or ())), faults.copy_of, -1)
-        )
+        answers = answers.shared_by_copies(np.where(given[ids] < 0, faults.copy_of, -1))
     space = loader.cached.name if loader.cached and loader.blank().dim() == 2 else None
     groups = columns[4].astype(int), subgroups
-    return Assigned(ids, answers, given[ids] >= 0, columns[3], *groups, summed, mapped, kept, space, faults)
+    alternatives = columns[6 + likeliest :].T.astype(np.int32), columns[6 : 6 + likeliest].T.astype(np.float16)
+    return Assigned(
+        ids, answers, given[ids] >= 0, columns[3], *groups, summed, mapped, kept, space, faults, *alternatives
+    )
+
+
+def guess_all(
+    classifier: Classifier, description: Description, loader: Loader, ranks: Ranks, faults: Faults
+) -> Assigned:
+    """Return the model's own answer for every image of the loader's shards, as if none had a label."""
+    blind = replace(loader, pools=replace(loader.pools, labels=np.full_like(loader.pools.labels, UNLABELLED)))
+    return assign_images(classifier, Answerer(description), blind, np.arange(len(loader.shards.index)), ranks, faults)

@@ -16,6 +16,8 @@ from ..console import say
 from ..errors import TaxoscopeError
 from ..methods.method import TEMPERATURE, Classifier
 from ..storage import replacing, require_replaceable
+from .naming import is_unnamed
+from .rows import Overlay
 from .stored import load_categoriser
 
 
@@ -42,11 +44,12 @@ def _is_unchanged_export(path: Path) -> bool:
     return "taxoscope" in notes and notes.get("graph_sha256") in (None, _graph_checksum(model))  # release 1 had none
 
 
-def export(model_file: Path, out: Path, trust_code: bool = False) -> None:
+def export(model_file: Path, out: Path, trust_code: bool = False, overlay: Overlay | None = None) -> None:
     if out.suffix.casefold() != ".onnx" or out.is_dir():
         raise TaxoscopeError(f"{out} is not a name for an ONNX file. Give one such as model.onnx.")
     require_replaceable(out, _is_unchanged_export, "an earlier export as it was written")
     classifier, description = load_categoriser(model_file, trust_code)
+    description = description.under(overlay)
     say(f"Exporting {len(description.categories):,} categories. This takes about half a minute.")
     size = description.architecture.image_size
     preprocessing = {
@@ -80,7 +83,7 @@ def export(model_file: Path, out: Path, trust_code: bool = False) -> None:
         node.metadata_props.clear()  # stack traces, with this machine's paths in them
     notes = {
         "class_names": description.categories,
-        "known_classes": description.known,
+        "known_classes": [name for name in dict.fromkeys(description.categories) if not is_unnamed(name)],
         "taxonomy": description.taxonomy,
         "preprocessing": preprocessing,
     }

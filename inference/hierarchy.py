@@ -8,8 +8,7 @@ from torch import Tensor
 from ..data.taxonomy import Taxonomy
 from ..methods.method import TEMPERATURE
 from ..methods.tree import Tree
-
-CONFIDENT = 0.5  # the nodes above a half lie on one path, so the deepest is the most informative
+from .rows import CONFIDENT
 
 
 class Hierarchy:

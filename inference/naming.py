@@ -7,7 +7,6 @@ from itertools import count, islice
 from typing import TYPE_CHECKING
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
 
 from ..data.ids import Ids
 
@@ -15,6 +14,11 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 Edges = list[tuple[str, str]]
+
+
+def is_unnamed(name: str) -> bool:
+    """Return whether a category is new: it is until someone names it, even if it has labelled photos."""
+    return re.fullmatch(r"(novel|new)-\d+", name) is not None
 
 
 def novel_names(how_many: int, taken: Collection[str], retired: Iterable[str] = ()) -> list[str]:
@@ -28,6 +32,8 @@ def inherited_names(now: Ids, before: Ids, names: Sequence[str], how_many: int) 
 
     A name goes on where the two share most of the images of either.
     """
+    from scipy.optimize import linear_sum_assignment  # This takes half a second to import.
+
     shared = np.zeros((how_many, len(names)))
     both = (now >= 0) & (before >= 0)
     np.add.at(shared, (now[both], before[both]), 1)
@@ -40,6 +46,8 @@ def inherited_names(now: Ids, before: Ids, names: Sequence[str], how_many: int) 
 
 def matched_order(confusion: np.ndarray) -> Ids:
     """The categories of (true class, category) counts, in the order of the classes that they best match."""
+    from scipy.optimize import linear_sum_assignment
+
     _, matches = linear_sum_assignment(confusion, maximize=True)
     return np.concatenate([matches, np.setdiff1d(np.arange(confusion.shape[1]), matches)])
 

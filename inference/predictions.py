@@ -1,10 +1,6 @@
-"""Writing a table of predictions, and remembering it.
+"""Writing a table of predictions, without replacing one that someone has edited."""
 
-A copy stays in the user's cache, with each photo's content. It proves that a table is ours and unedited before it is
-replaced, and shows `discover` which rows of it a user has corrected.
-"""
-
-import hashlib
+import os
 import re
 import shutil
 import tempfile
@@ -12,16 +8,15 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from safetensors import SafetensorError, safe_open
-
 from ..console import warn
-from ..data.sources.tables import read_lines, read_table, write_table
+from ..data.sources.tables import read_lines, write_table
 from ..errors import TaxoscopeError
 from ..storage import cache_folder, checksum, keep_aside, replacing, require_replaceable
+from .rows import Assignment, write_assignments
 
 COLUMNS = ("path", "category", "novel", "confidence", "parent", "node")  # that every release writes first
 SKIPPED = ("path", "reason")
-_OF_A_RUN = {f"{name}.csv" for name in ("assignments", ".issued", "doubtful_labels", "edits", ".labels", "skipped")}
+_OF_A_RUN = {f"{name}.csv" for name in ("assignments", "doubtful_labels", "edits", "moves", ".labels", "skipped")}
 
 
 def is_stream(out: Path) -> bool:
@@ -53,56 +48,32 @@ def require_free(out: Path, skip_bad: bool) -> None:
         require_replaceable(skipped_file(out), _starting_with(SKIPPED), "an earlier list of skipped images")
 
 
-def model_identity(model_file: Path) -> str:
-    """A hash of the file's start. One that has since lost its backbone carries the hash that it had."""
-    with suppress(SafetensorError), safe_open(model_file, "np") as model:
-        if re.fullmatch("[0-9a-f]{16}", kept := str((model.metadata() or {}).get("identity"))):
-            return kept
-    with model_file.open("rb") as file:
-        return hashlib.sha256(file.read(2**20)).hexdigest()[:16]
-
-
-def _memory(model_file: Path) -> Path:
-    return cache_folder(lasting=True) / "predictions" / model_identity(model_file)
-
-
-def remembered(model_file: Path) -> list[Path]:
-    """The tables that this model has written, newest first, each with a column `content`."""
-    with suppress(OSError):
-        return sorted(_memory(model_file).glob("*.csv"), key=lambda path: -path.stat().st_mtime)
-    return []
-
-
-def is_unedited(table: Path) -> bool:
-    with suppress(OSError):
-        return any(cache_folder(lasting=True).glob(f"predictions/*/{checksum(table)}.*"))
-    return False
+def _mark(table: Path) -> Path:
+    """Return the file in the cache which shows that a table is as it was written. Without it, the table is kept."""
+    return cache_folder(lasting=True) / "predictions" / checksum(table)
 
 
 def _put(fresh: Path, out: Path) -> None:
     with replacing(out) as scratch:
         shutil.copyfile(fresh, scratch)
-        if out.exists() and out.stat().st_size and not is_unedited(out) and checksum(out) != checksum(fresh):
+        if out.exists() and out.stat().st_size and checksum(out) != checksum(fresh) and not os.path.exists(_mark(out)):
             warn(f"{out} may have been edited since it was written, so it is kept as {keep_aside(out)}.")
+    with suppress(OSError):
+        _mark(fresh).parent.mkdir(exist_ok=True)
+        _mark(fresh).touch()
 
 
-def write_predictions(
-    out: Path, model_file: Path, write: Callable[[Path], None], contents: Iterable[str], skipped: dict[str, str]
-) -> None:
-    """`write` makes the table at a path that it is given. `contents` follow its rows."""
+def write_predictions(out: Path, rows: Iterable[Assignment], skipped: dict[str, str]) -> None:
     with tempfile.TemporaryDirectory() as scratch:
-        table, bad = Path(scratch) / "table", Path(scratch) / "skipped"
-        write(table)
-        write_table(bad, SKIPPED, sorted(skipped.items()))
+        write_assignments(table := Path(scratch) / "table", rows)
         if is_stream(out):
-            with table.open("rb") as source, out.open("ab") as stream:
+            with (
+                table.open(encoding="utf-8-sig", newline="") as source,
+                out.open("a", encoding="utf-8", newline="") as stream,
+            ):
                 shutil.copyfileobj(source, stream)
-        else:
-            _put(table, out)
-            if skipped:
-                _put(bad, skipped_file(out))
-        with suppress(OSError, TaxoscopeError):  # the predictions stand without it
-            (memory := _memory(model_file)).mkdir(parents=True, exist_ok=True)
-            (memory / f"{checksum(bad)}.skipped").touch()
-            rows = ([*row, content] for (_, row), content in zip(read_table(table, COLUMNS), contents, strict=True))
-            write_table(memory / f"{checksum(table)}.csv", (*COLUMNS, "content"), rows)
+            return
+        _put(table, out)
+        if skipped:
+            write_table(table, SKIPPED, sorted(skipped.items()))
+            _put(table, skipped_file(out))

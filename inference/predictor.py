@@ -24,16 +24,17 @@ from ..data.randomness import SampleRng
 from ..data.shards.opening import open_source, report_unreadable, scratch_source
 from ..data.shards.workers import ALONE, Team
 from ..data.sources.content import content_hash, content_key
-from ..data.sources.images import Unreadable, standardise, stored_side, to_square
+from ..data.sources.images import Unreadable, bare_copy, stored_side, to_square
 from ..data.sources.source import Item, Source
 from ..errors import explained, require_path
 from ..kernels.collectives import Ranks
 from ..methods.settings import DiscoverSettings
 from ..processes import cores
-from .answers import Answerer, Answers, Assignment, write_assignments
+from .answers import Answerer, Answers
 from .devices import best_device, has_bfloat16
 from .feature_cache import FeatureCache
 from .predictions import is_stream, require_free, skipped_file, write_predictions
+from .rows import Assignment, Overlay
 from .stored import load_categoriser
 
 Images = str | Path | Image.Image | Iterable[str | Path | Image.Image]
@@ -62,18 +63,23 @@ class Predictor:
     """A finished run's model. `categories` names its answers, the known classes first."""
 
     def __init__(
-        self, model_file: Path, trust_code: bool = False, device: torch.device | None = None, team: Team = ALONE
+        self,
+        model_file: Path,
+        trust_code: bool = False,
+        device: torch.device | None = None,
+        team: Team = ALONE,
+        overlay: Overlay | None = None,
     ) -> None:
         """The ranks of a `team` share the images of each call, which they must all make."""
         self._classifier, self._description = load_categoriser(model_file, trust_code)
-        self._model_file = model_file.absolute()
-        self._team = team
+        self._team, self._overlay = team, overlay or Overlay()
+        self._description = self._description.under(overlay)
         self._device, self._answerer = device or best_device(), Answerer(self._description)
         self._classifier.to(self._device).backbone.mixed_precision = self._description.bfloat16 and has_bfloat16(
             self._device
         )
         self._views = Views(self._description.augment, self._description.architecture.image_size)
-        self.categories: list[str] = list(self._description.categories)
+        self.categories: list[str] = list(dict.fromkeys(self._description.categories))
         frozen = isinstance(method := self._description.method, DiscoverSettings) and not method.finetune
         self._cache = FeatureCache(self._classifier.backbone, self._views.frame, self._device) if frozen else None
 
@@ -92,12 +98,10 @@ class Predictor:
         raw[:] = ranks.sum(upload(raw * own[:, None], self._device)).cpu().numpy()
 
     @torch.no_grad()
-    def _answer(
-        self, source: Source, adapt: bool, skip_bad: bool
-    ) -> tuple[Iterator[Assignment], np.ndarray, dict[str, str]]:
+    def _answer(self, source: Source, adapt: bool, skip_bad: bool) -> tuple[Iterator[Assignment], dict[str, str]]:
         """Images pass through a few at a time. Adaptation takes them shuffled, since folders sort them.
 
-        Returns the rows, the hashes of their contents, and what is wrong with the images that cannot be read.
+        Returns the rows, and what is wrong with the images that cannot be read.
         """
         views = self._classifier.views_to_adapt() if adapt else ("centre",)
         order, size = np.arange(len(source)), 256 if self._device.type == "cuda" else 16
@@ -114,7 +118,7 @@ class Predictor:
                 return raw
 
             try:
-                stored = standardise(hashed, stored_side(self._views.size))[0]
+                stored = bare_copy(hashed, stored_side(self._views.size))[0]
             except Unreadable as error:
                 bad[item.path] = str(error)
                 return None
@@ -143,17 +147,17 @@ class Predictor:
             for column in (*answers, contents, records):
                 self._fill_in(column, kept, ranks)
             self._fill_in(kept, kept, ranks)
-        return (
-            self._rows(list(compress(source.paths(), kept)), Answers(*(part[kept] for part in answers)), records[kept]),
-            contents[kept],
-            bad,
-        )
+        paths, answers = list(compress(source.paths(), kept)), Answers(*(part[kept] for part in answers))
+        return self._rows(paths, contents[kept], answers, records[kept]), bad
 
-    def _rows(self, paths: list[str], answers: Answers, records: np.ndarray) -> Iterator[Assignment]:
+    def _rows(
+        self, paths: list[str], contents: np.ndarray, answers: Answers, records: np.ndarray
+    ) -> Iterator[Assignment]:
         """A model that has stored no limits of quality judges these images against each other."""
         limits = self._description.quality_limits or limits_for(records["measures"])
         faults = find_faults(records, paths, limits, np.zeros(len(paths)))
-        yield from self._answerer.assignments(paths, answers.shared_by_copies(faults.copy_of), faults)
+        keys, answers = (content_key(int(hashed)) for hashed in contents), answers.shared_by_copies(faults.copy_of)
+        yield from self._answerer.assignments(paths, keys, answers, faults, self._overlay)
 
     @explained()
     def predict(self, images: Images, *, adapt: bool = False, skip_bad: bool = False) -> list[Assignment]:
@@ -164,7 +168,7 @@ class Predictor:
         with open_images(images) as source:
             if not source:
                 return []
-            rows, _, bad = self._answer(source, adapt, skip_bad)
+            rows, bad = self._answer(source, adapt, skip_bad)
             report_unreadable(bad, len(source), skip_bad)
             return list(rows)
 
@@ -174,10 +178,9 @@ class Predictor:
         require_free(out := Path(out), skip_bad)
         with open_images(images) as source:
             out.parent.mkdir(parents=True, exist_ok=True)
-            rows, contents, bad = self._answer(source, adapt, skip_bad)
+            rows, bad = self._answer(source, adapt, skip_bad)
             report_unreadable(bad, len(source), skip_bad, None if is_stream(out) else skipped_file(out))
-            keys = (content_key(int(hashed)) for hashed in contents)
             if self._team.rank == 0:
-                write_predictions(out, self._model_file, lambda path: write_assignments(path, rows), keys, bad)
+                write_predictions(out, rows, bad)
         say(f"Wrote {len(source) - len(bad):,} assignments to {out}.{source.note()}")
         return out

@@ -19,7 +19,7 @@ from ..methods.lookup import AnyMethodSettings, method_class
 from ..methods.method import Categories, Classifier
 from ..methods.outside import is_import_path, require_trust
 from ..storage import SHARED, find_shared, parse_json, replacing, require_utf8, usual_permissions
-from .predictions import model_identity
+from .rows import Overlay
 
 FORMAT = 1
 LEAN = 2  # the format of an earlier round's model, whose backbone is among the files that its run shares
@@ -43,6 +43,11 @@ class Description(BaseModel):
     quality_limits: dict[str, float] | None = None  # that suited the run's own photos, if it looked at them
     categories: list[str] = []  # the known ones, then the new. This and the next are filled in after training.
     taxonomy: list[tuple[str, str]] = []  # given or learned, with every category in it
+
+    def under(self, overlay: Overlay | None) -> "Description":
+        """Return this description with the names and the tree that a person has given since."""
+        changes = {"categories": list(overlay.categories), "taxonomy": list(overlay.taxonomy)} if overlay else {}
+        return self.model_copy(update=changes)
 
     def build(self, source: Path, trust_code: bool) -> Classifier:
         """With random weights. `source` is where this description was found."""
@@ -131,7 +136,7 @@ def leave_out_backbone(path: Path, shared: Path) -> None:
         _verify(path, header, tensors)
         lean = {"format": LEAN, "backbone": shared.name, "whole": header}
         rest = {name: tensor.clone() for name, tensor in tensors.items() if not name.startswith(BACKBONE)}
-        save_tensors(path, rest, {"taxoscope": json.dumps(lean), "identity": model_identity(path)})
+        save_tensors(path, rest, {"taxoscope": json.dumps(lean)})
 
 
 def load_model(path: Path, trust_code: bool = False) -> tuple[Classifier, Description]:

@@ -47,9 +47,14 @@ class Rows:
         return replace(self, own=own, start=-(-self.start // stride), total=-(-self.total // stride))
 
     def cosines(self, centres: Tensor) -> Iterator[Tensor]:
-        """Yield (rows, centres), a chunk of this rank's rows at a time."""
-        for part in _chunks(self.own, len(centres)):
-            yield part @ centres.T
+        """Yield (rows, centres), a chunk of this rank's rows at a time. Each block overwrites the last.
+
+        A new block for each chunk would fragment the heap, since small results are kept between them.
+        """
+        parts = _chunks(self.own, len(centres))
+        block = centres.new_empty(len(parts[0]), len(centres))
+        for part in parts:
+            yield torch.mm(part, centres.T, out=block[: len(part)])
             self.tick(len(part) * len(centres))
 
     def nearest(self, centres: Tensor) -> Tensor:
@@ -93,7 +98,9 @@ def seed_centres(rows: Rows, centres: Tensor, clusters: int, generator: torch.Ge
         )
         candidates = rows.at(drawn)
         blocks = zip(rows.cosines(candidates), _chunks(distances, len(drawn)), strict=True)
-        gains = torch.stack([block.add_(part[:, None] - 1).relu_().sum(dim=0) for block, part in blocks]).sum(dim=0)
+        gains = candidates.new_zeros(len(candidates))
+        for block, part in blocks:
+            gains += block.add_(part[:, None] - 1).relu_().sum(dim=0)
         found.append(candidates[_unrivalled(candidates, rows.ranks.sum(gains), everyones[drawn], count, rows.ranks)])
         distances, wanted = torch.minimum(distances, distances_to(found[-1])), wanted - len(found[-1])
     return torch.cat(found)
@@ -129,10 +136,11 @@ def joining_costs(first: Tensor, second: Tensor) -> Tensor:
 
 def _join_cheapest(sums: Tensor, most: int, ranks: Ranks) -> Tensor:
     """Join clusters to their cheapest partners, in up to `most` pairs. Each rank finds the partners of its share."""
-    found, numbers = [], torch.arange(len(sums))
-    for own in _chunks(numbers[ranks.share(len(sums))].to(sums.device), len(sums)):
-        found.append(joining_costs(sums[own], sums).scatter_(1, own[:, None], torch.inf).min(dim=1))
-    costs, partners = (ranks.gather(torch.cat(parts), len(sums)).cpu() for parts in zip(*found, strict=True))
+    mine = (numbers := torch.arange(len(sums)))[ranks.share(len(sums))].to(sums.device)
+    found = sums.new_empty(len(mine)), torch.empty_like(mine)
+    for own, cost, partner in zip(*(_chunks(column, len(sums)) for column in (mine, *found)), strict=True):
+        torch.min(joining_costs(sums[own], sums).scatter_(1, own[:, None], torch.inf), dim=1, out=(cost, partner))
+    costs, partners = (ranks.gather(column, len(sums)).cpu() for column in found)
     costs[(partners[partners] == numbers) & (numbers < partners)] = torch.inf  # two that chose each other are one pair
     into, grown = dict[int, int](), set[int]()
     for cluster in costs.argsort(stable=True)[:most].tolist():

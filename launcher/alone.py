@@ -5,7 +5,7 @@ import signal
 import torch
 
 from ..console import say
-from ..discovery.training import survey_and_train
+from ..discovery.pipeline import run_round
 from ..errors import Failed
 from ..kernels.collectives import Ranks
 from ..trainer.device.hardware import usable_gpus
@@ -26,4 +26,4 @@ def work_alone(job: Job) -> None:
 
     group = Group(Ranks(), torch.device("cuda", 0) if usable_gpus() else torch.device("cpu"))
     with handling(hear), torch.random.fork_rng(devices=[]):
-        survey_and_train(job, group, lambda: bool(heard))
+        run_round(job, group, lambda: bool(heard))

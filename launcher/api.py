@@ -185,19 +185,22 @@ def discover(
     Options and settings that an earlier call gave still hold. To drop one, give `"none"` as `labels`, `taxonomy`,
     `label_level` or `label_key`, `False` as `skip_bad`, or `"default"` as a setting's value.
     """
-    from ..discovery.given import Given
-    from ..discovery.rounds import holding, open_round, share_round
-    from ..records.run import Run
+    from ..discovery.options import Arguments
+    from ..discovery.rounds import is_report_stale, open_round, run_lock, share_round
+    from ..records.rounds import DiscoveryRun
     from .rank import train_as_rank
     from .tasks import opened_by_first
 
-    name, home, ranks = require_path(folder), Run(Path(run)), _ranks(nproc)
-    given = Given(name, _path(labels), _path(taxonomy), skip_bad, label_level, overrides, label_key)
+    name, home, ranks = require_path(folder), DiscoveryRun(Path(run)), _ranks(nproc)
+    given = Arguments(name, _path(labels), _path(taxonomy), skip_bad, label_level, overrides, label_key)
     with ExitStack() as stack:
 
         def opening() -> "Job":
-            stack.enter_context(holding(home))
-            return open_round(given, home, ranks)
+            stack.enter_context(run_lock(home))
+            job = open_round(given, home, ranks)
+            if is_report_stale(home):
+                report(home.folder)
+            return job
 
         if launched_ranks():
             home.refuse_foreign()  # before the ranks meet there
@@ -207,22 +210,18 @@ def discover(
         return _carry_out(job, name if is_url(job.shards.location) else job.shards.location, nproc)
 
 
-def _model_file(run: Location) -> Path:
-    from ..records.run import Run
-
-    return Path(run) if Path(run).is_file() else Run(Path(run)).require_model()
-
-
 @explained()
 def load(run: Location, *, trust_code: bool = False) -> "Predictor":
     """A finished run's model, from its folder or its `model.safetensors`.
 
     `trust_code` allows the import of an outside method that the run names.
     """
-    model_file = _model_file(run)
+    from ..discovery.models import current_model
+
+    model_file, overlay = current_model(Path(run))
     from ..inference.predictor import Predictor
 
-    return Predictor(model_file, trust_code)
+    return Predictor(model_file, trust_code, overlay=overlay)
 
 
 @explained()
@@ -242,11 +241,13 @@ def predict(
     require_free(out := Path(out), skip_bad)  # before torch is imported
     if (ranks := _ranks(nproc)) == 1:
         return load(run, trust_code=trust_code).write(images, out, adapt=adapt, skip_bad=skip_bad)
+    from ..discovery.models import current_model
     from .local import run_ranks
     from .rank import be_rank
     from .tasks import predicting
 
-    order = {"model": str(_model_file(run)), "images": require_path(images), "out": str(out)}
+    current_model(Path(run))  # This refuses a run that cannot answer, before any rank starts.
+    order = {"run": str(run), "images": require_path(images), "out": str(out)}
     options = {"adapt": adapt, "skip_bad": skip_bad, "trust_code": trust_code}
     if launched_ranks():
         be_rank(partial(predicting, order | options), _meeting_folder(Path() if is_stream(out) else out), trains=False)
@@ -261,14 +262,20 @@ def predict(
 @explained()
 def report(run: Location, data: Location | None = None, *, trust_code: bool = False) -> Path:
     """Write `report.html` into a finished run. `data` says where its shards are, if they have moved."""
+    from ..records.rounds import DiscoveryRun
     from ..trainer.job import reopen
 
-    job = reopen(Path(run), None if data is None else str(data))
-    from ..discovery.reporting import doubts_of, with_findings
-    from ..trainer.reporting import report
+    given = None if data is None else str(data)
+    if (home := DiscoveryRun(Path(run), given).require()).is_discovery:
+        from ..discovery.reporting import report as report_round
 
-    report(with_findings(job), doubts_of(job), trust_code)
-    return job.run.report_file
+        report_round(home)
+    else:
+        job = reopen(home.folder, given)
+        from ..trainer.reporting import report
+
+        report(job, trust_code)
+    return home.report_file
 
 
 @explained()
@@ -285,7 +292,8 @@ def export(
 
     `photos` is the photos' folder, if it has moved. `copy` puts copies of them in `out`.
     """
-    from ..records.run import Run
+    from ..discovery.models import current_model
+    from ..records.rounds import DiscoveryRun
 
     kind = format.casefold()
     if kind not in ("onnx", "folders", "xmp", "fiftyone", "coco"):
@@ -295,14 +303,14 @@ def export(
     if kind != "onnx":
         from ..discovery.exports import export_answers
 
-        export_answers(Run(Path(run)), Path(out), kind, photos, copy)
+        export_answers(DiscoveryRun(Path(run)), Path(out), kind, photos, copy)
         return Path(out)
     if photos is not None:
         raise TaxoscopeError("An ONNX model holds no photos. Give another --format, or leave out --photos.")
-    model_file = Run(Path(run)).require_model()
+    model_file, overlay = current_model(DiscoveryRun(Path(run)).require().folder)
     from ..inference.export import export
 
-    export(model_file, Path(out), trust_code)
+    export(model_file, Path(out), trust_code, overlay)
     return Path(out)
 
 

@@ -173,11 +173,11 @@ def discover(
     A run keeps the options and settings that it was given. To drop one, give --labels none, --taxonomy none,
     --label-level none, --label-key none, --no-skip-bad or KEY=default.
     """
-    from ..records.run import Run
+    from ..records.rounds import DiscoveryRun
 
     options: dict[str, Any] = {"labels": labels, "taxonomy": taxonomy, "skip_bad": skip_bad, "nproc": nproc}
     options |= {"label_level": label_level, "label_key": label_key}
-    results, found = api.discover(folder, run, overrides=overrides or (), **options), Run(run)
+    results, found = api.discover(folder, run, overrides=overrides or (), **options), DiscoveryRun(run)
     if not is_first_rank():
         return
     classes, known = found.config().class_count, len(found.record()["split"]["known"])
@@ -199,9 +199,9 @@ def review(
 ) -> None:
     """Look through a run of discover in the browser, and correct it."""
     from ..discovery.review.server import serve
-    from ..records.run import Run
+    from ..records.rounds import DiscoveryRun
 
-    serve(Run(run), photos, port)
+    serve(DiscoveryRun(run), photos, port)
 
 
 @app.command()

@@ -41,13 +41,15 @@ def opened_by_first(opening: Callable[["Group"], Job], group: "Group", told_to_s
 
 def training(opening: Opening, group: "Group", told_to_stop: ToldToStop) -> dict[str, Any]:
     """Only the first rank looks at how far the run is: on NFS the others may not yet see what it has written."""
-    from ..discovery.training import starts_from_survey, survey_and_train
+    from ..discovery.pipeline import run_round
+    from ..discovery.surveying import counted
     from ..trainer.sizing import within_memory
     from ..trainer.training import train
 
     job = opening(group, told_to_stop)
     if not group.control.on_first(partial(already_finished, job)):
-        work = survey_and_train if starts_from_survey(job) else train
+        counting = counted if job.config.classes == "auto" else None
+        work = run_round if job.config.method.needs_guide else partial(train, counting=counting)
         within_memory(partial(work, job, group, told_to_stop), job, group)
     return group.control.on_first(job.run.results)
 
@@ -85,20 +87,21 @@ def scoring(order: dict[str, Any], group: "Group | None", told_to_stop: ToldToSt
     with handling(_give_up) if group else nullcontext():
         team = team_of(group, told_to_stop) if group and not order.get("indexed") else ALONE
         job = reopen(Path(order["run"]), order["data"], team)
-        from ..discovery.reporting import with_findings
         from ..evaluation.scoring import Adaptation
         from ..trainer.rescoring import rescore
 
         adaptation = order["adaptation"] and Adaptation(order["adaptation"], job.config.train.batch_size)
-        return rescore(with_findings(job), adaptation, order["trust_code"], group)
+        return rescore(job, adaptation, order["trust_code"], group)
 
 
 def predicting(order: dict[str, Any], group: "Group", told_to_stop: ToldToStop) -> None:
     """`order` has the arguments of `predict`."""
+    from ..discovery.models import current_model
     from ..inference.predictor import Predictor
 
     with handling(_give_up):
-        predictor = Predictor(Path(order["model"]), order["trust_code"], group.device, team_of(group, told_to_stop))
+        model_file, overlay = current_model(Path(order["run"]))
+        predictor = Predictor(model_file, order["trust_code"], group.device, team_of(group, told_to_stop), overlay)
         predictor.write(order["images"], order["out"], adapt=order["adapt"], skip_bad=order["skip_bad"])
         group.control.exchange(None)  # Launchers kill the rest when one rank ends, and the first is still writing.
 

@@ -1,23 +1,22 @@
 """A run's folder: its files, its lock and its log. See docs/formats.md."""
 
 import json
-import re
 import time
 import zlib
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 from zipfile import BadZipFile
 
 import numpy as np
 from pydantic import BaseModel, Field
 
 from ..errors import NewerFormat, TaxoscopeError
-from ..storage import SHARED, locked, parse_json, read_checked, replacing, require_utf8, write_json
+from ..storage import locked, parse_json, read_checked, replacing, require_utf8, write_json
 from ..urls import without_secrets
 from .config import Config, validate
-from .migrations import upgraded_settings
+from .migrations.settings import upgraded_settings
 
 FORMAT = 3
 _REMAKE = "Remove it and run the run's command again, which writes it anew."
@@ -83,74 +82,17 @@ class Run:
         self.taxonomy_file = folder / "taxonomy.csv"
         self.checkpoints = folder / "checkpoints"
         self.report_file = folder / "report.html"
-        # The rest belong to `discover`.
-        self.survey_file = folder / "survey.npz"
-        self.assignments_file = folder / "assignments.csv"
-        self.issued_file = folder / ".issued.csv"  # the same, where nobody edits it
-        self.doubts_file = folder / "doubtful_labels.csv"
-        self.skipped_file = folder / "skipped.csv"
-        self.edits_file = folder / "edits.csv"
-        self.moves_file = folder / "moves.csv"
-        self.history = folder / ".history"
-        self.table_file = folder / ".labels.csv"
-        self.input_file = folder / ".input"
-        self.given_file = folder / ".given.json"
-        self.shared = folder / SHARED
-        self.round_lock = folder / ".round.lock"
-        self.photos, self.staging, self.rounds = folder / ".photos", folder / ".staging", folder / "rounds"
-
-    @property
-    def correctable(self) -> list[Path]:
-        """The tables whose edits become labels."""
-        return [self.doubts_file, self.assignments_file]
-
-    @property
-    def tables(self) -> list[Path]:
-        """What a user may pass back to the next round."""
-        corrections = [self.edits_file, self.moves_file, self.table_file]
-        return [self.assignments_file, self.taxonomy_file, self.doubts_file, *corrections]
 
     @property
     def products(self) -> list[Path]:
-        """All else that a round makes. The first two are what mark it as finished and as started."""
-        marks, logs = [self.results_file, self.record_file], [self.config_file, self.metrics_file, self.tallies_file]
-        learned = [self.model_file, self.checkpoints, self.survey_file]
-        return [
-            *marks,
-            *logs,
-            self.system,
-            *learned,
-            self.report_file,
-            self.issued_file,
-            self.skipped_file,
-            self.photos,
-        ]
-
-    def earlier(self) -> list["Run"]:
-        """The rounds before this one, oldest first."""
-        numbers = sorted(int(path.name) for path in self.rounds.glob("*") if path.name.isdecimal())
-        return [Run(self.rounds / str(number)) for number in numbers]
+        """What a launch makes. The first two mark the run as finished and as started."""
+        marks, logs = [self.results_file, self.record_file], [self.config_file, self.metrics_file, self.system]
+        return [*marks, *logs, self.tallies_file, self.model_file, self.checkpoints, self.report_file]
 
     @property
-    def _is_set_aside(self) -> bool:
-        place = self.folder.resolve()
-        return place.parent.name == self.rounds.name and not self.input_file.exists()
-
-    @property
-    def home(self) -> Path:
-        """The folder that `--run` named, also for an earlier round that lies in it."""
-        place = self.folder.resolve()
-        return place.parents[1] if self._is_set_aside else place
-
-    @property
-    def round(self) -> int:
-        if self._is_set_aside and (name := self.folder.resolve().name).isdecimal():
-            return int(name)
-        return 1 + max((int(past.folder.name) for past in self.earlier()), default=0)
-
-    def newest_first(self) -> list["Run"]:
-        """This round, and then the earlier ones."""
-        return [self, *reversed(self.earlier())]
+    def reserved(self) -> list[Path]:
+        """Every path in the folder that the run may write."""
+        return [*self.products, self.taxonomy_file]
 
     @property
     def started(self) -> bool:
@@ -160,11 +102,9 @@ class Run:
     def finished(self) -> bool:
         return self.results_file.is_file() and self.model_file.is_file()
 
-    def require(self) -> "Run":
+    def require(self) -> Self:
         require_utf8(self.folder)
         if not self.started:
-            if past := self.earlier():
-                raise TaxoscopeError(f"{self.folder}'s new round has not begun. The last is in {past[-1].folder}.")
             problem = "is not a run" if self.folder.exists() else "does not exist"
             raise TaxoscopeError(f"{self.folder} {problem}. Give the folder that --run named.")
         return self
@@ -175,8 +115,6 @@ class Run:
         return self.model_file
 
     def _is_ours(self) -> bool:
-        if self.input_file.is_file() and re.fullmatch(rb"[0-9a-f]{64}", self.input_file.read_bytes()):
-            return True
         try:
             return self.started and bool(self.record())
         except NewerFormat:
@@ -189,10 +127,9 @@ class Run:
         require_utf8(self.folder)
         if not self.folder.exists():
             return
-        needed = [*self.products, *self.tables, self.input_file, self.given_file, self.shared]
-        needed += [] if self.round_lock.exists() else [self.staging]
+        reserved = self.reserved
         occupied = not self.folder.is_dir() or any(
-            path in needed or not path.name.startswith(".") for path in self.folder.iterdir()
+            path in reserved or not path.name.startswith(".") for path in self.folder.iterdir()
         )
         if occupied and not self._is_ours():  # in this order, since another rank may be starting the run just now
             raise TaxoscopeError(f"{self.folder} exists and is not a run. Give --run a new folder.")

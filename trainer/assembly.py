@@ -42,7 +42,7 @@ def make_method(job: Job, group: Group, operators: Operators) -> Method:
 
 def cache_needs(job: Job, pools: Pools) -> Needs:
     views = job.config.method.cached_views()
-    return [(pools.labelled, views), (pools.unlabelled, views), (job.split.scored, 1), (job.assigned, 1)]
+    return [(pools.labelled, views), (pools.unlabelled, views), (job.split.scored, 1)]
 
 
 def training_loader(job: Job, group: Group, method: Method, told_to_stop: Callable[[], bool] = lambda: False) -> Loader:

@@ -31,12 +31,12 @@ class Model(NamedTuple):
             for buffer in self.classifier.buffers():
                 dist.broadcast(buffer, src=0)
 
-    def score(self, step: int) -> Evaluation:
+    def score(self, step: int, parents: list[str] | None = None) -> Evaluation:
         if step:
             self.share_buffers()
         job, group, classifier, loader = self
         modes = {module: module.training for module in classifier.modules()}  # a method may be training this one
-        evaluation = evaluate(classifier.eval(), loader, job.split, group.ranks, step, parents=job.parents)
+        evaluation = evaluate(classifier.eval(), loader, job.split, group.ranks, step, parents=parents)
         for module, training in modes.items():
             module.training = training
         if group.first:
@@ -58,15 +58,14 @@ def describe(model: Model) -> Description:
         batch_size=config.train.batch_size,
         bfloat16=backbone.mixed_precision,
         tree=pools.tree.edges if pools.tree else None,
-        quality_limits=model.job.quality_limits,
     )
 
 
-def _with_categories(model: Model, parents: list[str] | None) -> Description:
+def _with_categories(model: Model, novel: list[str] | None, parents: list[str] | None) -> Description:
     """`parents` are those of the new categories in a given tree. Without one, the model's levels make the tree."""
     job, known = model.job, model.job.split.pools.known
     taken = {*known, *(job.split.tree.names if job.split.tree else ())}
-    novel = job.novel_names or novel_names(job.config.class_count - len(known), taken)
+    novel = novel or novel_names(job.config.class_count - len(known), taken)
     if job.split.tree and not known:  # nothing shows where in the tree they belong
         taxonomy = [*job.split.tree.edges, *((job.split.tree.names[0], name) for name in novel)]
     elif parents is None or job.split.pools.tree is None:
@@ -81,17 +80,25 @@ def _with_categories(model: Model, parents: list[str] | None) -> Description:
     return describe(model).model_copy(update={"categories": [*known, *novel], "taxonomy": taxonomy})
 
 
-def store_model(model: Model) -> tuple[Description, dict[str, Any]]:
-    """Also score it, and return its description and the results."""
+def store_model(
+    model: Model,
+    novel: list[str] | None = None,
+    parents: list[str] | None = None,
+    quality_limits: dict[str, float] | None = None,
+) -> tuple[Description, dict[str, Any]]:
+    """Score and store the model, and return its description and the results.
+
+    By default the `novel` categories are numbered, and their images choose their `parents` in a given tree.
+    """
     job, run, classifier = model.job, model.job.run, model.classifier
-    scores, tallies, parents = model.score(job.config.train.steps)
-    description = _with_categories(model, parents)
+    scores, tallies, parents = model.score(job.config.train.steps, parents)
+    description = _with_categories(model, novel, parents).model_copy(update={"quality_limits": quality_limits})
     results: dict[str, Any] = {**scores, **({"estimate": job.estimate} if job.estimate else {})}
     if model.group.first:
         save_model(run.model_file, classifier, description)
         with replacing(run.tallies_file) as scratch, scratch.open("wb") as file:
             np.savez_compressed(file, allow_pickle=False, **tallies)
-        with publishing(run, run.taxonomy_file) as scratch:
+        with publishing(run.taxonomy_file) as scratch:
             write_table(scratch, ("parent", "child"), description.taxonomy)
     return description, results
 

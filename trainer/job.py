@@ -3,10 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-import numpy as np
-
 from ..console import say
-from ..data.ids import Ids
 from ..data.shards import Shards
 from ..data.shards.in_place import Changed
 from ..data.shards.indexing import is_read_in_place, names_tars, stored_index
@@ -26,10 +23,8 @@ from .recipes import Overrides
 from .tracking.names import as_typed
 
 if TYPE_CHECKING:
-    from ..data.faults import Faults
     from ..methods.method import Guide
 
-_NO_IMAGES = np.empty(0, np.int64)
 INDEX = ".tar-index"  # in the folder that --run names, if --data names other people's tars
 VERIFIED_BYTES = 2**28  # smaller shards are checked whole at the start; all are checked image by image
 
@@ -39,16 +34,8 @@ class Job(NamedTuple):
     shards: Shards
     split: Split
     run: Run
-    # The rest are for whoever has looked at the images before training.
-    estimate: dict[str, Any] | None = None  # of the number of categories
+    estimate: dict[str, Any] | None = None  # of the number of categories, if the images have been surveyed
     guide: "Guide | None" = None
-    novel_names: list[str] | None = None  # by default they are numbered
-    parents: list[str] | None = None  # of the novel categories in a given tree; by default their images place them
-    faults: "Faults | None" = None
-    rejected: dict[int, list[str]] | None = None  # by image, the categories that a person has said it is not in
-    origin: str | None = None  # the folder of photos that `discover` was given
-    quality_limits: dict[str, float] | None = None
-    assigned: Ids = _NO_IMAGES  # that are to be given a category after training
 
     def changes(self) -> list[str]:
         """The settings that are not as the run started with them, among those that a resume must keep."""

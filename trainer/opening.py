@@ -62,8 +62,8 @@ def record_launch(model: Model, kernels: str, start: int) -> None:
     job.run.describe(job.config, record)
     checkpoints.clear_after(job.run.checkpoints, start)
     job.run.rewind(start)
-    noted = job.split.drawn or job.guide
-    say(job.summary() + ("" if noted else " The data is partly labelled, so its labels are used as they are."))
+    if not job.guide:
+        say(job.summary() + " The data is partly labelled, so its labels are used as they are." * (not job.split.drawn))
     if job.config.train.steps:
         say(
             f"{f'Resuming after step {start:,}' if start else 'Starting'} on {launch['ranks']} x {launch['device']}: "

@@ -57,7 +57,10 @@ def rescore(job: Job, adaptation: Adaptation | None, trust_code: bool, group: Gr
         )
     augmented = adaptation and classifier.views_to_adapt() != ("centre",)
     needs = [(job.split.scored, job.config.method.cached_views() if augmented else 1)]
-    parents = job.parents if description.tree else None
+    parents = None
+    if description.method.needs_guide and description.tree and description.taxonomy:  # Its survey placed them.
+        places = {child: parent for parent, child in description.taxonomy}
+        parents = [places[name] for name in description.categories[len(description.known) :]]
     if job.split.tree and not job.split.drawn and parents is None:
         needs.append((job.split.pools.unlabelled, 1))
     loader, estimate = stored_loader(job, classifier, description, needs, group), run.record()["estimate"]

@@ -26,6 +26,14 @@ def trained(job: Job, group: Group, start: int, told_to_stop: Callable[[], bool]
         yield loop.model
 
 
-def train(job: Job, group: Group, told_to_stop: Callable[[], bool]) -> None:
-    with opened(job, group) as start, trained(job, group, start, told_to_stop) as model:
-        mark_finished(model, store_model(model)[1])
+def train(
+    job: Job,
+    group: Group,
+    told_to_stop: Callable[[], bool],
+    counting: Callable[[Job, Group, Callable[[], bool]], Job] | None = None,
+) -> None:
+    """`counting` settles the number of classes of a job that leaves it open."""
+    with opened(job, group) as start:
+        job = counting(job, group, told_to_stop) if counting else job
+        with trained(job, group, start, told_to_stop) as model:
+            mark_finished(model, store_model(model)[1])

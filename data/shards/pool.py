@@ -17,7 +17,7 @@ from ..sources.source import Source
 from .manifest import INDEX, StoredFile, digest
 from .writing import Written, cut_up, write_shards
 
-CATALOGUE = "images.npz"
+CATALOGUE = "catalogue.npz"
 SETTLED_SECONDS = 3  # a file that changed more recently could change again without its times showing it
 # `original` is the digest of a user's file, and `limit` the side that it was shrunk to, or 0.
 _IMAGES = np.dtype(
@@ -43,7 +43,8 @@ class Pool:
     """Tars in `folder`, and a catalogue that only saves work. Nothing there changes until `commit`."""
 
     def __init__(self, folder: Path, source: Source) -> None:
-        self._folder, self._source, self._new = folder, source, list[Path]()
+        self._folder, self.source, self._new = folder, source, list[Path]()
+        self.packed = list[int]()  # the images of the source that `write` has listed, in the order of their ids
         images, files = np.empty(0, _IMAGES), np.empty(0, _FILES)
         with (
             suppress(OSError, ValueError, EOFError, KeyError, TypeError, BadZipFile, NotImplementedError),
@@ -58,7 +59,7 @@ class Pool:
 
     def _hashes(self, image: int) -> Hashes | None:
         """A file is read only if it is new, or its size or times have changed."""
-        item = self._source.item(image)
+        item = self.source.item(image)
         with suppress(OSError):  # packing reports it
             status = (file := Path(item.file).absolute()).stat()
             marks = file, item.offset, item.size, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
@@ -77,15 +78,20 @@ class Pool:
         return None
 
     def write(self, scratch: Path, images: Ids, classes: list[str], max_side: int | None) -> Written:
-        """As `write_shards`, with rows in the order of `images`. Those that it lacks go into tars in `scratch`."""
+        """As `write_shards`, with rows in the order of `images`. Those that it lacks go into tars in `scratch`.
+
+        A tar that holds any other image is not used again, so that it can be removed with the last folder that lists it.
+        """
         keys = {n: (hashes.original, max_side or 0) for n in images.tolist() if (hashes := self.hashes[n])}
         found = {n: self._places[key] for n, key in keys.items() if key in self._places}
-        files = {tar: file for tar in {place.tar for place in found.values()} if (file := self._sound(tar))}
+        wanted = set(keys.values())
+        unwanted = {place.tar for key, place in self._places.items() if key not in wanted}
+        files = {tar: file for tar in {place.tar for place in found.values()} - unwanted if (file := self._sound(tar))}
         found = {n: place for n, place in found.items() if place.tar in files}
         missing, unreadable = images[~np.isin(images, list(found))], dict[int, str]()
         if len(missing):
             parts = {scratch / f"images-{number:06d}.tar": part for number, part in enumerate(cut_up(missing))}
-            tars, rows, sides, unreadable = write_shards(self._source, parts, classes, max_side)
+            tars, rows, sides, unreadable = write_shards(self.source, parts, classes, max_side, bare=True)
             packed = (n for n in missing.tolist() if n not in unreadable)
             for n, (tar, offset, size, _, hashed), side in zip(packed, rows.tolist(), sides, strict=True):
                 found[n] = _Place(offset, size, hashed, side, tars[tar].sha256.encode())
@@ -95,10 +101,11 @@ class Pool:
                     files[file.sha256.encode()] = file.model_copy(update={"name": self._new[-1].name})
                 else:
                     (scratch / file.name).unlink()
-            self._places |= {key: found[n] for n, key in keys.items() if n in found}
+        self._places = {key: found[n] for n, key in keys.items() if n in found}
         places = {n: found[n] for n in images.tolist() if n in found}
+        self.packed = list(places)
         numbers = {tar: number for number, tar in enumerate(dict.fromkeys(place.tar for place in places.values()))}
-        labels = self._source.labels
+        labels = self.source.labels
         index = [(numbers[p.tar], p.offset, p.size, labels[n], p.digest) for n, p in places.items()]
         return Written(
             [files[tar] for tar in numbers], np.array(index, INDEX), [p.side for p in places.values()], unreadable

@@ -13,7 +13,7 @@ from webdataset import TarWriter
 
 from ...processes import cores
 from ..ids import UNLABELLED, Ids
-from ..sources.images import Unreadable, standardise
+from ..sources.images import Unreadable, bare_copy, standardise
 from ..sources.source import Source
 from .buckets import Buckets
 from .listing import Listed
@@ -45,11 +45,12 @@ class _Writer(NamedTuple):
     max_side: int | None
     receipts: Receipts | None
     buckets: Buckets | None
+    bare: bool
 
     def _stored(self, image: int) -> tuple[bytes, str, int]:
         if self.buckets and self.buckets.digest_of(image) is not None:
             return self.buckets.take(image)
-        return standardise(self.source.item(image).read, self.max_side)
+        return (bare_copy if self.bare else standardise)(self.source.item(image).read, self.max_side)
 
     def _write(self, number: int, advance: Advance) -> list[Any]:
         """Return the fields of `Written` as JSON holds them."""
@@ -105,15 +106,21 @@ def cut_up(images: Ids) -> list[Ids]:
 
 
 def write_shards(
-    source: Source, shards: Mapping[Path, Ids], classes: list[str], max_side: int | None, work: Work | None = None
+    source: Source,
+    shards: Mapping[Path, Ids],
+    classes: list[str],
+    max_side: int | None,
+    work: Work | None = None,
+    bare: bool = False,
 ) -> Written:
+    """With `bare`, no image keeps its metadata."""
     source.item(0)  # writes out what is buffered, or every worker would
     buckets, team = None, Team()
     if work and work.streamed:
         (buckets := Buckets(work.folder, list(work.streamed), shards, max_side)).fill()
         team = Team(workers=max(1, min(cores(), len(shards) // _SPARE)))
     receipts = Receipts(work.folder / "receipts") if work else None
-    writer = _Writer(source, list(shards.items()), classes, max_side, receipts, buckets)
+    writer = _Writer(source, list(shards.items()), classes, max_side, receipts, buckets, bare)
     names, total = [path.name for path in shards], sum(map(len, shards.values()))
     parts = in_parallel("Packing", names, writer.write, total, team).values()
     return Written(

@@ -18,3 +18,8 @@ def content_hash(raw: bytes) -> int:
 def content_key(hashed: int) -> str:
     """For a table. The letter keeps a spreadsheet from reading it as a number."""
     return f"c{hashed:016x}"
+
+
+def matches_key(raw: bytes, key: str) -> bool:
+    """Return whether a file may be the photo with this key. A key that is not of a content rules nothing out."""
+    return not key.startswith("c") or key == content_key(content_hash(raw))

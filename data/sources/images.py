@@ -11,6 +11,8 @@ from typing import NamedTuple
 import numpy as np
 from PIL import ExifTags, Image, PngImagePlugin
 
+from .metadata import bare_jpeg, bare_png
+
 MAX_PIXELS = 500_000_000
 SUFFIXES = frozenset("avif bmp gif heic heif hif jfif jp2 jpe jpeg jpg mpo pgm png ppm tif tiff webp".split())  # noqa: SIM905
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "PPM", "AVIF", "HEIF", "JPEG2000")
@@ -156,6 +158,12 @@ def standardise(read: Callable[[], bytes], max_side: int | None) -> tuple[bytes,
     out = io.BytesIO()
     image.save(out, "JPEG" if lossy else "PNG", quality=95)
     return out.getvalue(), "jpg" if lossy else "png", max(image.size)
+
+
+def bare_copy(read: Callable[[], bytes], max_side: int | None) -> tuple[bytes, str, int]:
+    """Return what `standardise` does, without the metadata that says where and by whom a photo was taken."""
+    stored, suffix, side = standardise(read, max_side)
+    return (bare_jpeg if suffix == "jpg" else bare_png)(stored), suffix, side
 
 
 def to_square(stored: bytes, side: int) -> tuple[np.ndarray, float]:

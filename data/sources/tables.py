@@ -2,6 +2,8 @@
 
 import csv
 import re
+import shutil
+import tempfile
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, islice
@@ -149,5 +151,10 @@ def guarded(cell: str) -> str:
 
 
 def write_table(path: Path, columns: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    with replacing(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
-        csv.writer(file).writerows(chain([columns], (map(guarded, row) for row in rows)))
+    """A table that is not all ASCII begins with a byte order mark, without which Excel would garble it."""
+    with tempfile.TemporaryFile("w+", encoding="utf-8", newline="") as text, replacing(path) as scratch:
+        csv.writer(text).writerows(chain([columns], (map(guarded, row) for row in rows)))
+        text.seek(0)
+        with scratch.open("w", encoding="utf-8" if all(map(str.isascii, text)) else "utf-8-sig", newline="") as file:
+            text.seek(0)
+            shutil.copyfileobj(text, file)

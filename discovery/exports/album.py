@@ -2,31 +2,35 @@
 
 import hashlib
 import re
-from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
-from ...console import progress, warn
+from ...console import progress, say, warn
 from ...data.sources.content import content_hash, content_key
-from ...data.sources.labels import plain_path
-from ...data.sources.tables import tidy
+from ...data.taxonomy import Taxonomy
 from ...errors import TaxoscopeError, some
+from ...inference.rows import Assignment
 from ...processes import cores
-from ...records.run import Run
-from ..contents import stored_contents
-from ..originals import find_originals, round_shards
-from .answers import Answer, read_answers, read_tree, with_corrections
+from ...records.rounds import DiscoveryRun
+from ..annotations.corrections import current_answers
+from ..originals import find_originals
 from .placing import LISTED, stays_inside
 
 
 class Photo(NamedTuple):
-    answer: Answer
+    answer: Assignment
     lineage: list[str]  # from the top of the tree down to its category
     path: str  # within the photos' folder, as the file system spells it
     file: Path  # with links resolved
     sha256: str
     content: str
+
+    @property
+    def flags(self) -> list[str]:
+        answer = self.answer
+        named = {"novel": answer["novel"], "unfamiliar": answer["unfamiliar"], "duplicate": answer["duplicate_of"]}
+        return [name for name, value in (named | {answer["quality"]: answer["quality"]}).items() if value]
 
 
 class Album(NamedTuple):
@@ -46,8 +50,10 @@ class Album(NamedTuple):
             raise TaxoscopeError(f"{out} holds the run's photos. Choose a new folder.")
 
 
-def _as_in_a_table(path: str) -> str:
-    return tidy(re.sub(r"\r\n?", "\n", path))
+def _lineage(tree: Taxonomy, category: str) -> list[str]:
+    """Return the names from the top of the tree down to a category. A root that nobody named is left out."""
+    root, *names = (tree.names[node] for node in dict.fromkeys(tree.paths[tree.index[category]].tolist()))
+    return names if root.rstrip("_") == "root" else [root, *names]
 
 
 def _on_disk(path: str) -> str:
@@ -64,29 +70,23 @@ def _hashes(root: Path, path: str) -> tuple[str, str] | None:
     return None if raw is None else (hashlib.sha256(raw).hexdigest(), content_key(content_hash(raw)))
 
 
-def open_album(run: Run, given: str | Path | None) -> Album:
-    shards = round_shards(run)
-    root, contents = find_originals(run, shards, given), noted.photos if (noted := stored_contents(run)) else {}
-    answers, tree = read_answers(run), read_tree(run)
-    if run.history.exists():
-        answers, tree = with_corrections(run, shards, answers)
-    spellings, twins = defaultdict[str, list[str]](list), defaultdict[str, int](int)
-    for path in sorted(shards.paths(), reverse=True):
-        spellings[_as_in_a_table(path)].append(path)
-        twins[plain_path(path)] += 1  # these share one entry of `contents`
-    paths = [(spellings[answer.path] or [answer.path]).pop() for answer in answers]
-
+def open_album(run: DiscoveryRun, given: str | Path | None) -> Album:
+    current = current_answers(run, given)
+    root, order = find_originals(run, current, given), current.by_path()
+    if current.pending:
+        say(f"Including {current.pending:,} corrections that no round has used yet.")
     photos, missing, changed = [], [], []
-    with ThreadPoolExecutor(cores()) as threads, progress("checking the photos", len(paths)) as show:
-        found = threads.map(lambda path: _hashes(root, _on_disk(path)), paths)
-        for done, (answer, path, hashes) in enumerate(zip(answers, paths, found, strict=True), 1):
-            key, name = plain_path(path), _on_disk(path)
+    with ThreadPoolExecutor(cores()) as threads, progress("checking the photos", len(order)) as show:
+        found = threads.map(lambda image: _hashes(root, _on_disk(current.paths[image])), order)
+        for done, (image, answer, hashes) in enumerate(zip(order, current.rows(order), found, strict=True), 1):
+            key, name = current.round.inputs.contents[image], _on_disk(answer["path"])
             if not hashes:
-                missing.append(path)
-            elif key in contents and twins[key] == 1 and contents[key].content != hashes[1]:
-                changed.append(path)
+                missing.append(answer["path"])
+            elif key.startswith("c") and key != hashes[1]:
+                changed.append(answer["path"])
             else:
-                photos.append(Photo(answer, tree.lineage(answer), name, (root / name).resolve(), *hashes))
+                lineage = _lineage(current.tree, answer["category"])
+                photos.append(Photo(answer, lineage, name, (root / name).resolve(), *hashes))
             show(done, "")
     if not photos:
         raise TaxoscopeError(
@@ -99,4 +99,4 @@ def open_album(run: Run, given: str | Path | None) -> Album:
                 f"{len(lost):,} photos in {root} {problem}, and are left out: {some(lost, LISTED)}. "
                 "Run `discover` again to bring the run up to date."
             )
-    return Album(root, run.round, photos)
+    return Album(root, current.round.number, photos)

@@ -48,19 +48,19 @@ def write(album: Album, out: Path) -> None:
         raise TaxoscopeError(f"{out} is a folder, and --format coco writes a file. Give one, such as {out}/coco.json.")
     require_replaceable(out, _is_unchanged_export, "an unedited export of --format coco")
     pillow_heif.register_heif_opener()
-    photos = {photo.answer.category: photo for photo in album.photos}
+    photos = {photo.answer["category"]: photo for photo in album.photos}
     # The format keeps 0 for "empty".
     numbers = {name: n for n, name in enumerate(sorted(photos.keys() - {"empty"}), 1)} | {"empty": 0}
     content: dict[str, Any] = {
         "info": {"version": str(album.round), "description": f"Categories from round {album.round} of Taxoscope"},
         "categories": [
-            {"id": numbers[name], "name": name, "supercategory": photo.answer.parent, "lineage": photo.lineage}
+            {"id": numbers[name], "name": name, "supercategory": photo.answer["parent"], "lineage": photo.lineage}
             for name, photo in sorted(photos.items(), key=lambda item: numbers[item[0]])
         ],
         "images": [_image(photo) for photo in album.photos],
         "annotations": [
-            {"id": photo.path, "image_id": photo.path, "category_id": numbers[photo.answer.category]}
-            | photo.answer.model_dump(exclude={"path", "category", "parent"})
+            {"id": photo.path, "image_id": photo.path, "category_id": numbers[photo.answer["category"]]}
+            | {key: cell for key, cell in photo.answer.items() if key not in ("path", "category", "parent", "id")}
             for photo in album.photos
         ],
     }

@@ -11,7 +11,7 @@ from .naming import file_names
 from .placing import Entry, place
 
 VERSION = "1.0.0"  # of FiftyOne, whose layout this is. Later ones migrate it as they load it.
-_COLUMNS = dict.fromkeys(("path", "parent", "node", "quality", "duplicate_of"), "String") | {
+_COLUMNS = dict.fromkeys(("path", "parent", "node", "quality", "duplicate_of", "source"), "String") | {
     "novel": "Boolean",
     "unfamiliar": "Boolean",
 }
@@ -35,7 +35,7 @@ def _metadata(album: Album) -> dict[str, Any]:
         "version": VERSION,
         "media_type": "image",
         "info": {"taxoscope_round": album.round},
-        "classes": {"category": sorted({photo.answer.category for photo in album.photos})},
+        "classes": {"category": sorted({photo.answer["category"] for photo in album.photos})},
         "sample_fields": [
             key,
             _field("filepath", "String"),
@@ -54,12 +54,12 @@ def _sample(photo: Photo, file: str) -> dict[str, Any]:
     label = {"_id": {"$oid": digest[:24]}, "_cls": "Classification", "tags": []}
     return {
         "filepath": file,
-        "tags": answer.flags,
+        "tags": photo.flags,
         "_media_type": "image",
         "_rand": 0.999 + int(digest[24:32], 16) / 2**32 / 1000,  # by which FiftyOne shuffles
-        "category": label | {"label": answer.category, "confidence": answer.confidence},
+        "category": label | {"label": answer["category"], "confidence": answer["confidence"]},
         "lineage": photo.lineage,
-        **answer.model_dump(include=set(_COLUMNS)),
+        **{key: cell for key, cell in answer.items() if key in _COLUMNS},
     }
 
 

@@ -46,17 +46,18 @@ def _array(tag: str, kind: str, items: Iterable[str]) -> str:
 
 def _sidecar(photo: Photo) -> str:
     answer = photo.answer
-    keywords = [["Taxoscope", *photo.lineage], *(["Taxoscope flags", flag] for flag in answer.flags)]
+    keywords = [["Taxoscope", *photo.lineage], *(["Taxoscope flags", flag] for flag in photo.flags)]
 
     def joined(separator: str) -> list[str]:
         return [separator.join(name.replace(separator, _LIKE[separator]) for name in names) for names in keywords]
 
     properties = [
-        _array("dc:subject", "Bag", [*photo.lineage, *answer.flags]),
+        _array("dc:subject", "Bag", [*photo.lineage, *photo.flags]),
         _array("lr:hierarchicalSubject", "Bag", joined("|")),
         _array("digiKam:TagsList", "Seq", joined("/")),
-        _element("taxoscope:Category", answer.category),
-        _element("taxoscope:Confidence", str(answer.confidence)),
+        _element("taxoscope:Category", answer["category"]),
+        _element("taxoscope:Confidence", str(answer["confidence"])),
+        _element("taxoscope:Source", answer["source"]),
     ]
     return _PACKET.format("\n   ".join(properties))
 

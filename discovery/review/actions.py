@@ -1,186 +1,186 @@
-"""What each action of the page changes. Nothing here touches the disk."""
+"""The event that each action of the page makes. Only a photo that the person chose gets a label."""
 
-import json
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
 from itertools import count
+from typing import NamedTuple
 
 import numpy as np
 
 from ...data.ids import Ids
 from ...data.sources.tables import tidy
-from ...data.sources.vocabulary import means_unlabelled
 from ...data.taxonomy import MAX_DEPTH, loosely
 from ...errors import TaxoscopeError
-from ...methods.survey.mixing import halves
-from ..edits import ANCHORS, Edit
-from .round import Key
-from .sorting import Sorting
+from ...inference.rows import CONFIDENT
+from ...methods.survey.mixing import halves, unit
+from ..annotations.events import Event
+from ..annotations.names import category_name, checked
+from ..annotations.replay import Assignments
 
-LONGEST_NAME = 200
+_ELSEWHERE = "has been changed in another tab or in a table, so nothing was done. Look again, and repeat it."
 
 
-@dataclass
-class Change:
-    text: str  # for the page, and for its Undo button
-    edits: dict[Key, Edit] = field(default_factory=dict)
-    moves: dict[str, str] = field(default_factory=dict)
-    asked: list[str] = field(default_factory=list)  # photos or categories that should not be asked about again
+class Change(NamedTuple):
+    event: Event
     category: str = ""  # that it made or filled
+    said: str = ""  # to the person, if that is not the event's text
 
 
 def _photos(images: Sequence[int]) -> str:
     return f"{len(images):,} photo{'s' * (len(images) != 1)}"
 
 
-def _checked(name: str) -> str:
-    if not (name := tidy(name)) or len(name) > LONGEST_NAME or not name.isprintable():
-        raise TaxoscopeError(f"A name needs 1 to {LONGEST_NAME} characters, on one line.")
-    if means_unlabelled(name):
-        raise TaxoscopeError(f"{name!r} stands for no label. Choose another name.")
-    return name
+def require_unchanged(current: Assignments, seen: Assignments, images: Sequence[int], names: Sequence[str]) -> None:
+    """Refuse an action on photos or categories that are no longer as the page showed them."""
+
+    def photo(answers: Assignments, image: int) -> object:
+        return answers.names[answers.category[image]], answers.labelled[image], answers.rejected.get(image)
+
+    def category(answers: Assignments, name: str) -> object:
+        own = answers.became == answers.numbers.get(name, -1)
+        return own.tolist(), name in answers.tree.index and answers.parent(name)
+
+    if current is not seen:
+        if any(photo(current, image) != photo(seen, image) for image in images):
+            raise TaxoscopeError(f"One of these photos {_ELSEWHERE}")
+        for name in names:
+            if name in seen.tree.index and category(current, name) != category(seen, name):
+                raise TaxoscopeError(f"{name!r} {_ELSEWHERE}")
 
 
-def _category_name(sorting: Sorting, typed: str | None) -> str:
+def undo(current: Assignments, entry: int) -> Change:
+    if current.said.done[-1:] != [entry]:
+        raise TaxoscopeError(f"The last action {_ELSEWHERE}")
+    return Change(Event(undo=[entry]), said=f"Undone: {current.said.events[entry - 1].text}")
+
+
+def redo(current: Assignments, entry: int) -> Change:
+    if current.said.undone[-1:] != [entry]:
+        raise TaxoscopeError(f"The last action {_ELSEWHERE}")
+    return Change(Event(redo=entry), said=f"Redone: {current.said.events[entry - 1].text}")
+
+
+def _name_for(current: Assignments, typed: str | None) -> str:
     """None asks for a new category that has no name yet."""
-    if typed is None:
-        return next(name for number in count(1) if (name := f"new-{number}") not in sorting.tree.index)
-    if (name := sorting.spelled(typed)) in sorting.numbers:
-        return name
-    tree, given = sorting.tree, sorting.round.tree
-    name = sorting.spelled(_checked(typed))
-    name = next((node for node in (*sorting.names, *tree.names, *given.names) if loosely(node) == loosely(name)), name)
-    if name in given.index and name not in tree.index:
-        raise TaxoscopeError(f"In the tree, {name!r} lies under another category. Choose another name.")
-    if name in tree.index and name not in tree.leaves:
-        raise TaxoscopeError(f"{name!r} is a group in the tree. Choose another name for a category.")
-    return name
+    if typed is not None:
+        return category_name(current, typed)
+    used = {*current.tree.names, *current.said.used_names}
+    return next(name for number in count(1) if (name := f"new-{number}") not in used)
 
 
-def number_of(sorting: Sorting, name: str) -> int:
-    if name not in sorting.numbers or not sorting.sizes[sorting.numbers[name]]:
+def number_of(current: Assignments, name: str) -> int:
+    if name not in current.numbers or not current.sizes[current.numbers[name]]:
         raise TaxoscopeError(f"There is no category {name!r} any more. It may have been changed in another tab.")
-    return sorting.numbers[name]
+    return current.numbers[name]
 
 
-def _edit(sorting: Sorting, image: int, label: str, parent: str = "", rejected: Iterable[str] = ()) -> dict[Key, Edit]:
-    round, names = sorting.round, sorted({*rejected})
-    listed = json.dumps(names, ensure_ascii=False) if names else ""
-    return {round.key(image): Edit(round.paths[image], label, parent, round.own[image], round.contents[image], listed)}
+def _label(event: Event, current: Assignments, images: Iterable[int], name: str) -> None:
+    photos = current.whereabouts(images)
+    event.labels |= dict.fromkeys(photos, current.said.id_for(name))
+    event.photos |= photos
 
 
-def _labelling(sorting: Sorting, images: Iterable[int], name: str, beside: str) -> dict[Key, Edit]:
-    """A name that is not in the tree goes `beside` that category."""
-    parent = sorting.parent(name if name in sorting.tree.index else beside)
-    return {key: edit for image in images for key, edit in _edit(sorting, int(image), name, parent).items()}
+def _reject(event: Event, current: Assignments, image: int, name: str) -> None:
+    event.photos |= (photo := current.whereabouts([image]))
+    for content in photo:
+        event.rejections[content] = [*current.said.rejections.get(content, ()), current.said.id_for(name)]
+        event.labels |= {content: ""} if current.labelled[image] else {}
 
 
-def _anchors(sorting: Sorting, category: int) -> Ids:
-    """The photos that stand for a category: its labelled ones or, if it has none, its surest."""
-    members = np.flatnonzero(sorting.category == category)
-    if sorting.labels[category]:
-        labelled: Ids = members[sorting.labelled[members]]
-        return labelled
-    doubted = ~sorting.round.sound[members] | np.isin(members, list(sorting.rejected))
-    surest: Ids = members[np.lexsort((-sorting.confidence[members], doubted))][: max(1, int((~doubted).sum()))]
-    return surest[: min(ANCHORS, max(1, int((sorting.confidence[surest] >= 0.5).sum()), len(surest) // 2 + 1))]
-
-
-def _holding(sorting: Sorting, name: str) -> dict[Key, Edit]:
-    """A photo that is moved into a new category is seldom typical of it, so the surest become labels too."""
-    if name not in sorting.numbers or not sorting.is_unnamed(category := sorting.numbers[name]):
-        return {}
-    return _labelling(sorting, _anchors(sorting, category), name, name)
-
-
-def _rejecting(sorting: Sorting, image: int, name: str) -> dict[Key, Edit]:
-    return _edit(sorting, image, "", rejected=[*sorting.rejected.get(image, ()), name])
-
-
-def move(sorting: Sorting, images: Sequence[int], to: str | None, odd: Sequence[int] = ()) -> Change:
+def move(current: Assignments, images: Sequence[int], to: str | None, odd: Sequence[int] = ()) -> Change:
     """The `odd` photos were shown with them, and are of another kind."""
-    name, beside = _category_name(sorting, to), sorting.names[sorting.category[images[0]]]
-    edits = _holding(sorting, name)
+    name = _name_for(current, to)
+    event = Event(text=f"Put {_photos(images)} in {name}" + f", and kept {len(odd)} out" * bool(odd))
     for image in odd:
-        edits |= {} if sorting.labelled[image] else _rejecting(sorting, image, name)
-    text = f"Put {_photos(images)} in {name}" + f", and kept {len(odd)} out" * bool(odd)
-    return Change(text, edits | _labelling(sorting, images, name, beside), category=name)
+        if not current.labelled[image]:
+            _reject(event, current, image, name)
+    _label(event, current, images, name)
+    return Change(event, name)
 
 
-def confirm(sorting: Sorting, images: Sequence[int]) -> Change:
-    again = sorted(sorting.round.key(image)[0] for image in images if sorting.labelled[image])
-    change, chosen = Change(f"Confirmed {_photos(images)}", asked=again), np.array(images)
-    for category in np.unique(sorting.category[chosen]).tolist():
-        change.edits |= move(
-            sorting, chosen[sorting.category[chosen] == category].tolist(), sorting.names[category]
-        ).edits
-    return change
+def confirm(current: Assignments, images: Sequence[int]) -> Change:
+    """A label that is confirmed is not doubted again."""
+    again = current.whereabouts(image for image in images if current.labelled[image])
+    event, chosen = Event(text=f"Confirmed {_photos(images)}", asked=sorted(again)), np.array(images)
+    for category in np.unique(current.category[chosen]).tolist():
+        _label(event, current, chosen[current.category[chosen] == category].tolist(), current.names[category])
+    return Change(event)
 
 
-def reject(sorting: Sorting, images: Sequence[int]) -> Change:
+def reject(current: Assignments, images: Sequence[int]) -> Change:
     """Each goes to its next likeliest category, and never comes back to this one."""
-    if np.count_nonzero(sorting.sizes) < 2:
-        raise TaxoscopeError("There is no other category for them. Move them to a new one.")
-    change = Change(f"Rejected {_photos(images)}")
+    event = Event(text=f"Rejected {_photos(images)}")
     for image in images:
-        change.edits |= _rejecting(sorting, image, sorting.names[sorting.category[image]])
-    return change
+        if not {number for number, _ in current.alternatives(image)} - {current.category[image]}:
+            raise TaxoscopeError("There is no other category for them. Move them to a new one.")
+        _reject(event, current, image, current.names[current.category[image]])
+    return Change(event)
 
 
-def rename(sorting: Sorting, old: str, typed: str) -> Change:
+def rename(current: Assignments, old: str, typed: str) -> Change:
     """To the name of another category, it merges the two."""
-    category, name = number_of(sorting, old), _category_name(sorting, typed)
-    if name == old != tidy(typed):
-        raise TaxoscopeError("Names that differ only in letter case or spacing are the same name.")
-    merged = name != old and name in sorting.numbers and sorting.sizes[sorting.numbers[name]]
-    edits = _holding(sorting, name) | _labelling(sorting, _anchors(sorting, category), name, old)
-    for image, names in sorting.rejected.items():
-        if old in names and sorting.round.key(image) not in edits:
-            edits |= _edit(sorting, image, "", rejected=[*names, name])
-    moves = {name: sorting.moves[old]} if old in sorting.moves and name not in sorting.tree.index else {}
-    return Change(f"Merged {old} into {name}" if merged else f"Named {old} {name}", edits, moves, category=name)
+    number_of(current, old)
+    name = checked(typed) if loosely(tidy(typed)) == loosely(old) else _name_for(current, typed)
+    if name == old:
+        raise TaxoscopeError(f"{old!r} has that name already.")
+    names, merged = {current.said.id_for(old): name}, name in current.numbers
+    names |= {current.said.id_for(name): name} if merged else {}
+    merged = merged and bool(current.sizes[current.numbers[name]])
+    return Change(Event(text=f"Merged {old} into {name}" if merged else f"Named {old} {name}", names=names), name)
 
 
-def two_parts(sorting: Sorting, name: str) -> tuple[Ids, Ids]:
-    """The photos that would stay and those that would leave, each with the clearest first."""
-    members = np.flatnonzero((sorting.category == number_of(sorting, name)) & sorting.round.surveyed)
-    lean = halves(sorting.round.evidence.rows[members]) if len(members) > 1 else np.zeros(len(members))
-    lean = -lean if (lean[sorting.labelled[members]] > 0).sum() > (lean[sorting.labelled[members]] < 0).sum() else lean
-    order = lean.argsort()
-    staying, leaving = members[order][lean[order] <= 0], members[order][lean[order] > 0][::-1]
-    if not len(leaving := leaving[~sorting.labelled[leaving]]) or not len(staying):
+def two_parts(current: Assignments, name: str) -> tuple[Ids, Ids]:
+    """Return the photos that would stay and those that would leave, each with the most typical first.
+
+    A photo that may well be in neither part is left out.
+    """
+    features = current.round.features
+    members = np.flatnonzero((current.category == number_of(current, name)) & current.round.surveyed)
+    leaves = halves(features[members]) > 0 if len(members) > 1 else np.zeros(len(members), bool)
+    labelled = current.labelled[members]
+    leaves = ~leaves if (leaves & labelled).sum() > (~leaves & labelled).sum() else leaves
+    parts = []
+    for part in (members[~leaves], members[leaves & ~labelled]):
+        typical = part[(features[part] @ -unit(features[part].sum(axis=0))).argsort(kind="stable")]
+        parts.append(typical[current.confidence[typical] >= CONFIDENT])
+    if not all(map(len, parts)):
         raise TaxoscopeError(f"No second part shows in {name}. Select the photos that should leave it, and move them.")
-    return staying, leaving
+    return parts[0], parts[1]
 
 
-def split(sorting: Sorting, old: str, leaving: Sequence[int], staying: Sequence[int], to: str | None) -> Change:
-    """The photos that the user has seen of both parts become labels, and the next round sorts the rest."""
-    if (name := _category_name(sorting, to)) == sorting.names[number_of(sorting, old)]:
+def split(current: Assignments, old: str, leaving: Sequence[int], staying: Sequence[int], to: str | None) -> Change:
+    """The photos that the person has seen of both parts become labels, and the next round sorts the rest."""
+    category = number_of(current, old)
+    if (name := _name_for(current, to)) == old:
         raise TaxoscopeError("Give the second part another name.")
-    edits = _labelling(sorting, staying, old, old) | _holding(sorting, name) | _labelling(sorting, leaving, name, old)
-    return Change(f"Split {name} from {old}", edits, category=name)
+    event = Event(text=f"Split {name} from {old}", splits=[current.said.id_for(old)])
+    for images, label in ((staying, old), (leaving, name)):
+        _label(
+            event, current, (n for n in images if not current.labelled[n] and current.category[n] == category), label
+        )
+    return Change(event, name)
 
 
-def keep_apart(sorting: Sorting, names: Sequence[str]) -> Change:
-    """It says nothing of any one photo, so it makes no label."""
-    asked = sorted(sorting.names[number_of(sorting, name)] for name in names)
-    return Change(f"Kept {' and '.join(names)} apart", asked=asked)
+def keep_apart(current: Assignments, names: Sequence[str]) -> Change:
+    asked = sorted(current.names[number_of(current, name)] for name in names)
+    return Change(Event(text=f"Kept {' and '.join(names)} apart", asked=asked))
 
 
-def place(sorting: Sorting, node: str, typed: str) -> Change:
+def place(current: Assignments, node: str, typed: str) -> Change:
     """Move a category or a group under another group. A new group is made where the node was."""
-    tree = sorting.tree
+    tree = current.tree
     if not tree.index.get(node):
         raise TaxoscopeError(f"{node!r} is not in the tree any more. It may have been changed in another tab.")
-    parent = typed if typed in tree.index else _checked(typed)
-    parent = next(
-        (name for name in (parent, *tree.names) if name in tree.index and name.casefold() == parent.casefold()), parent
-    )
-    if sorting.spelled(parent) in sorting.numbers:
+    parent = typed if typed in tree.index else checked(typed)
+    if parent not in tree.index:
+        parent = next((name for name in tree.names if name.casefold() == parent.casefold()), parent)
+    if parent in current.numbers:
         raise TaxoscopeError(f"{parent!r} is a category. Choose a group, or merge the two categories.")
+    if parent not in tree.index and parent in current.said.used_names:
+        raise TaxoscopeError(f"{parent!r} has been the name of a category. Choose another name for the group.")
     if parent in tree.index and tree.index[node] in tree.paths[tree.index[parent]]:
         raise TaxoscopeError(f"{node!r} cannot go under itself.")
     if 2 * tree.depths[-1] >= MAX_DEPTH:
         raise TaxoscopeError("The tree is too deep to change here. Edit taxonomy.csv, and pass it as --taxonomy.")
-    moves = {node: parent} | ({} if parent in tree.index else {parent: sorting.parent(node)})
-    return Change(f"Moved {node} under {parent}", _holding(sorting, node), moves)
+    moves = {current.said.id_for(node) if node in current.numbers else node: parent}
+    moves |= {} if parent in tree.index else {parent: current.parent(node)}
+    return Change(Event(text=f"Moved {node} under {parent}", moves=moves))

@@ -7,8 +7,8 @@ import numpy as np
 from scipy.special import expit
 
 from ...data.ids import Ids
-from ..edits import ANCHORS
-from .sorting import Sorting
+from ..annotations.anchors import ANCHORS
+from ..annotations.replay import Assignments
 
 # For each term: its weight in the log-odds that the answer puts a photo right, and that the photo must be tapped out.
 # `python -m benchmarks.questions ... fit` fits them.
@@ -49,14 +49,14 @@ class Groups(NamedTuple):
         return np.asarray(right / (1 + TAP * odd * (size > 1)))
 
 
-def _distances(sorting: Sorting, category: int, members: Ids) -> dict[str, np.ndarray]:
+def _distances(current: Assignments, category: int, members: Ids) -> dict[str, np.ndarray]:
     """From each member to what stands for its own category, and for the others."""
-    round, rows = sorting.round, sorting.round.evidence.rows[members]
-    labelled, labelled_rows = sorting.labelled_rows
-    to_labels, own = 1 - rows @ labelled_rows.T, sorting.category[labelled] == category
-    surest = members[sorting.confidence[members].argsort(kind="stable")[-min(ANCHORS, len(members) // 2 + 1) :]]
-    to_typical = to_labels[:, own] if own.any() else 1 - rows @ round.evidence.rows[surest].T
-    to_centres = 1 - rows @ sorting.centres.T
+    round, rows = current.round, current.round.features[members]
+    labelled, labelled_rows = current.labelled_rows
+    to_labels, own = 1 - rows @ labelled_rows.T, current.category[labelled] == category
+    surest = members[current.confidence[members].argsort(kind="stable")[-min(ANCHORS, len(members) // 2 + 1) :]]
+    to_typical = to_labels[:, own] if own.any() else 1 - rows @ round.features[surest].T
+    to_centres = 1 - rows @ current.centres.T
     return {
         "centre": to_centres[:, category],
         "other_centre": np.delete(to_centres, category, axis=1).min(axis=1, initial=1),
@@ -66,16 +66,16 @@ def _distances(sorting: Sorting, category: int, members: Ids) -> dict[str, np.nd
     }
 
 
-def _groups_in(sorting: Sorting, category: int, members: Ids, seeds: np.ndarray) -> Iterator[Groups]:
+def _groups_in(current: Assignments, category: int, members: Ids, seeds: np.ndarray) -> Iterator[Groups]:
     """Each seed with its nearest, the least sure members, and those that lean most to each other category."""
-    rows, chances, usual = sorting.round.evidence.rows[members], sorting.chances(members), sorting.usual_distance
+    rows, chances, usual = current.round.features[members], current.chances(members), current.usual_distance
     chances /= chances.sum(axis=1, keepdims=True).clip(1e-12)
     doubt, chances[:, category] = 1 - chances[:, category], 0
     rival, lean = chances.argmax(axis=1), chances.max(axis=1)
     towards = lean * (0.3 + (rival == np.unique(rival[seeds])[:, None]))
     keys = np.vstack([rows[seeds] @ rows.T + (seeds[:, None] == np.arange(len(members))), lean, doubt, towards])
     ranked = (-keys).argsort(axis=1, kind="stable")
-    each = _distances(sorting, category, members) | {"doubt": doubt, "lean": lean}
+    each = _distances(current, category, members) | {"doubt": doubt, "lean": lean}
     for size in (size for size in SIZES if size <= len(members)):
         places = ranked[:, :size]
         mean = {name: values[places].mean(axis=1).clip(1e-3) for name, values in each.items()}
@@ -90,7 +90,7 @@ def _groups_in(sorting: Sorting, category: int, members: Ids, seeds: np.ndarray)
             "doubt": np.log(mean["doubt"] + 0.01),
             "rival": np.log(mean["lean"] + 0.01),
             "category_doubt": np.log(doubt.mean() + 0.01),
-            "category_size": np.log(sorting.sizes[category] / np.median(sorting.sizes[sorting.sizes > 0])),
+            "category_size": np.log(current.sizes[category] / np.median(current.sizes[current.sizes > 0])),
             "from_nearest": np.log1p(mean["nearest_typical"] / usual),
             "from_centre": np.log1p(mean["centre"] / usual),
             "from_typical": np.log1p(mean["typical"] / usual),
@@ -101,9 +101,9 @@ def _groups_in(sorting: Sorting, category: int, members: Ids, seeds: np.ndarray)
         yield Groups(category, members[places], np.stack(columns, axis=1))
 
 
-def groups(sorting: Sorting) -> Iterator[Groups]:
-    free = np.flatnonzero(sorting.round.surveyed & sorting.round.sound & ~sorting.labelled)
-    pool = free[sorting.confidence[free].argsort(kind="stable")[:POOL]]
-    for category in np.unique(sorting.category[pool[:SEEDS]]).tolist():
-        places = np.flatnonzero(sorting.category[pool] == category)
-        yield from _groups_in(sorting, category, pool[places], np.flatnonzero(places < SEEDS))
+def groups(current: Assignments) -> Iterator[Groups]:
+    free = np.flatnonzero(current.round.surveyed & current.round.sound & ~current.labelled)
+    pool = free[current.confidence[free].argsort(kind="stable")[:POOL]]
+    for category in np.unique(current.category[pool[:SEEDS]]).tolist():
+        places = np.flatnonzero(current.category[pool] == category)
+        yield from _groups_in(current, category, pool[places], np.flatnonzero(places < SEEDS))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit
 
-from .sorting import Sorting
+from ..annotations.replay import Assignments
 
 # Of the terms below, so that their sum is the log-odds that the two are the same. They are fitted with the groups'.
 WEIGHTS = {
@@ -33,23 +33,23 @@ class Pair(NamedTuple):
         return PUT_RIGHT * self.smaller * float(expit(self.terms @ list(WEIGHTS.values())))
 
 
-def pairs(sorting: Sorting) -> Iterator[Pair]:
+def pairs(current: Assignments) -> Iterator[Pair]:
     """Each new category, with those that are most like it."""
-    centres, present = sorting.centres, np.flatnonzero(sorting.sizes)
-    usual_size = np.median(sorting.sizes[present])
-    for category in filter(sorting.is_new, present.tolist()):
-        others, chances = present[present != category], sorting.round.evidence.chances[sorting.category == category]
-        chances = np.bincount(sorting.became, chances.sum(axis=0, dtype=np.float32), len(sorting.names))
+    centres, present = current.centres, np.flatnonzero(current.sizes)
+    usual_size = np.median(current.sizes[present])
+    for category in filter(current.is_new, present.tolist()):
+        others, model, own = present[present != category], current.round.model, current.category == category
+        chances = np.bincount(current.became[model.ranked[own]].ravel(), model.chances[own].ravel(), len(current.names))
         for rank, other in enumerate(others[(-centres[others] @ centres[category]).argsort()[:PARTNERS]].tolist()):
-            sizes = sorting.sizes[[category, other]]
+            sizes = current.sizes[[category, other]]
             terms = {
                 "constant": 1,
-                "near": -np.log(max(1e-3, 1 - centres[other] @ centres[category]) / sorting.usual_distance),
+                "near": -np.log(max(1e-3, 1 - centres[other] @ centres[category]) / current.usual_distance),
                 "crossing": np.sqrt(chances[other] / max(1, chances.sum())),
-                "both_new": sorting.is_new(other),
+                "both_new": current.is_new(other),
                 "smaller": np.log(sizes.min() / usual_size),
                 "larger": np.log(sizes.max() / usual_size),
-                "unlabelled": sorting.is_unnamed(category) or sorting.is_unnamed(other),
+                "unlabelled": not (current.labels[category] and current.labels[other]),
                 "not_nearest": rank > 0,
             }
             yield Pair([category, other], np.array([terms[name] for name in WEIGHTS]), int(sizes.min()))

@@ -8,9 +8,9 @@ import numpy as np
 from PIL import Image
 
 from ...data.shards import Shards
-from ...data.sources.content import content_hash, content_key
+from ...data.sources.content import matches_key
 from ...data.sources.images import Unreadable, open_stored, standardise
-from .round import Round
+from ..annotations.replay import Assignments
 
 TILE, LARGEST = 288, 4096  # pixels
 
@@ -26,19 +26,19 @@ def tile(shards: Shards, image: int) -> bytes:
     return out.getvalue()
 
 
-def original(folder: Path, round: Round, image: int) -> bytes | None:
+def original(folder: Path, current: Assignments, image: int) -> bytes | None:
     """None if the file has gone, or is no longer that photo."""
     with suppress(OSError, Unreadable):
-        if (path := folder / round.paths[image]).is_file() and ".." not in Path(round.paths[image]).parts:
+        if (path := folder / current.paths[image]).is_file() and ".." not in Path(current.paths[image]).parts:
             raw = path.read_bytes()
-            if round.contents[image] in ("", content_key(content_hash(raw))):
+            if matches_key(raw, current.round.inputs.contents[image]):
                 return raw
     return None
 
 
-def full_size(folder: Path, shards: Shards, round: Round, image: int) -> bytes:
+def full_size(folder: Path, shards: Shards, current: Assignments, image: int) -> bytes:
     """As a JPEG or PNG."""
     with suppress(Unreadable):
-        if raw := original(folder, round, image):
+        if raw := original(folder, current, image):
             return standardise(lambda: raw, LARGEST)[0]
     return stored_copy(shards, image)

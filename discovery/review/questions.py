@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
+from ..annotations.replay import Assignments
 from .groups import groups
 from .pairs import pairs
-from .sorting import Sorting
 
 QUEUE = 10
 
@@ -17,25 +17,27 @@ class Question(NamedTuple):
     worth: float  # photos that the answer is expected to put right, for its effort
 
 
-def _candidates(sorting: Sorting) -> Iterator[Question]:
-    for found in groups(sorting):
+def _candidates(current: Assignments) -> Iterator[Question]:
+    for found in groups(current):
         kind: Literal["photo", "group"] = "group" if found.photos.shape[1] > 1 else "photo"
         for photos, worth in zip(found.photos.tolist(), found.worth.tolist(), strict=True):
             yield Question(kind, photos, [found.category], worth)
-    for pair in pairs(sorting):
+    for pair in pairs(current):
         yield Question("same", [], pair.categories, pair.worth)
 
 
-def subject_of(sorting: Sorting, photos: Sequence[int], categories: Sequence[int]) -> list[str]:
+def subject_of(current: Assignments, photos: Sequence[int], categories: Sequence[int]) -> list[str]:
     """What a question is remembered by, from round to round."""
-    return sorted([sorting.round.key(image)[0] for image in photos] or [sorting.names[number] for number in categories])
+    return sorted(
+        [current.round.inputs.contents[image] for image in photos] or [current.names[number] for number in categories]
+    )
 
 
-def next_questions(sorting: Sorting, asked: Sequence[Sequence[str]]) -> list[Question]:
+def next_questions(current: Assignments, asked: Sequence[Sequence[str]]) -> list[Question]:
     """No two share a photo or a pair, and none repeats most of what was `asked` and brought no label."""
     queue, taken, settled = list[Question](), set[str](), [set(subject) for subject in asked if subject]
-    for question in sorted(_candidates(sorting), key=lambda question: -question.worth):
-        subject = set(subject_of(sorting, question.photos, question.categories))
+    for question in sorted(_candidates(current), key=lambda question: -question.worth):
+        subject = set(subject_of(current, question.photos, question.categories))
         if taken.isdisjoint(subject) and not any(2 * len(subject & earlier) > len(earlier) for earlier in settled):
             queue.append(question)
             taken |= subject

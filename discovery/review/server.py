@@ -14,9 +14,9 @@ from fastapi.responses import PlainTextResponse, Response
 from ...console import say
 from ...errors import TaxoscopeError
 from ...inference.report.templates import render
-from ...records.run import Run
-from .desk import Desk
+from ...records.rounds import DiscoveryRun
 from .routes import make_app
+from .session import ReviewSession
 
 HOST = "127.0.0.1"
 MOST_BYTES = 2**24  # of a request
@@ -49,12 +49,12 @@ def _listening(port: int) -> socket.socket:
         ) from None
 
 
-def serve(run: Run, photos: str | Path | None, port: int) -> None:
+def serve(run: DiscoveryRun, photos: str | Path | None, port: int) -> None:
     """Until it is interrupted."""
     with _listening(port) as listener:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        desk, token = Desk(run, photos), secrets.token_urlsafe(24)
-        app = make_app(desk, render("review.html", _SCRIPTS, Path(__file__).with_name("page")))
+        session, token = ReviewSession(run, photos), secrets.token_urlsafe(24)
+        app = make_app(session, render("review.html", _SCRIPTS, Path(__file__).with_name("page")))
 
         @app.middleware("http")
         async def guard(request: Request, answer: Callable[[Request], Awaitable[Response]]) -> Response:

@@ -6,8 +6,8 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from ...records.run import Run
-from .sorting import Sorting
+from ...records.rounds import DiscoveryRun
+from ..annotations.replay import Assignments
 
 _STAGES = {"Found ": 0.3, "Embedding ": 0.4, "Surveying ": 0.55, "Estimated ": 0.8}  # how far a round is at each line
 
@@ -15,9 +15,10 @@ _STAGES = {"Found ": 0.3, "Embedding ": 0.4, "Surveying ": 0.55, "Estimated ": 0
 class Update:
     """It is the command that a user would type, so it has the same checks, and outlives a kill of the server."""
 
-    def __init__(self, run: Run, photos: Path, log: Path) -> None:
-        self._log = log
+    def __init__(self, run: DiscoveryRun, photos: Path, skip_bad: bool) -> None:
+        self._log = log = run.folder / ".update.log"
         command = [sys.executable, "-P", "-m", "taxoscope", "discover", str(photos), "--run", str(run.folder.resolve())]
+        command += ["--skip-bad"] * skip_bad
         with log.open("wb") as file:
             self._process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, stderr=file)
 
@@ -29,27 +30,29 @@ class Update:
         running, lines = self.running, self._log.read_text(errors="replace").splitlines()
         done = max((share for start, share in _STAGES.items() for line in lines if line.startswith(start)), default=0.1)
         failed = not running and self._process.returncode != 0
+        first = next((n for n, line in enumerate(lines) if failed and line.startswith("Error: ")), -1)
         return {
             "running": running,
             "done": done,
-            "line": lines[-1] if lines else "Starting",
+            "line": "\n".join(lines[first:]) or "Starting",
+            "unreadable": failed
+            and any(line.startswith("Error: Cannot read") and "--skip-bad" in line for line in lines),
             "failed": failed,
             "warnings": [line for line in lines if line.startswith("Warning: ")],
         }
 
 
-def what_changed(before: Sorting, after: Sorting) -> tuple[list[int], dict[str, Any]]:
-    """The photos that are in another category than the page last showed, and a summary."""
-    was = {before.round.key(image)[0]: before.names[number] for image, number in enumerate(before.category.tolist())}
-    now = (
-        (image, was.get(after.round.key(image)[0]), after.names[n]) for image, n in enumerate(after.category.tolist())
-    )
-    moved = [(image, old, new) for image, old, new in now if old != new]
+def what_changed(before: Assignments, after: Assignments) -> tuple[dict[int, str | None], dict[str, Any]]:
+    """Return the earlier category of each photo that is in another than the page last showed, and a summary."""
+    was = dict(zip(before.round.inputs.contents, (before.names[n] for n in before.category.tolist()), strict=True))
+    now = zip(map(was.get, after.round.inputs.contents), (after.names[n] for n in after.category.tolist()), strict=True)
+    moved = {image: (old, new) for image, (old, new) in enumerate(now) if old != new}
     earlier, later = ({name for name, size in zip(s.names, s.sizes, strict=True) if size} for s in (before, after))
-    flows = Counter((old, new) for _, old, new in moved).most_common(12)
-    return [image for image, _, _ in moved], {
+    flows = Counter(moved.values())
+    order = sorted(moved, key=lambda image: (-flows[moved[image]], str(moved[image])))
+    return {image: moved[image][0] for image in order}, {
         "photos": len(moved),
-        "flows": [{"from": old, "to": new, "photos": count} for (old, new), count in flows],
+        "flows": [{"from": old, "to": new, "photos": count} for (old, new), count in flows.most_common()],
         "appeared": sorted(later - earlier),
         "gone": sorted(earlier - later),
     }

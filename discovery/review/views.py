@@ -6,138 +6,153 @@ import numpy as np
 
 from ...data.ids import Ids
 from ...methods.survey.mixing import MIXED
+from ..annotations.replay import Assignments
 from . import actions
-from .desk import Desk
 from .pictures import original
 from .questions import Question, next_questions
-from .sorting import Sorting
+from .session import ReviewSession
 
 PAGE, NEAREST, SAMPLE, PART = 96, 6, 8, 16  # photos
 Json = dict[str, Any]
 
 
-def tiles(sorting: Sorting, images: Ids | list[int]) -> list[Json]:
-    round = sorting.round
+def tiles(current: Assignments, images: Ids | list[int]) -> list[Json]:
+    model = current.round.model
+
+    def flag(image: int) -> str:
+        unfamiliar = model.unfamiliar[image] > 0 and not current.labelled[image]
+        return str(model.quality[image]) or (
+            "copy" if model.copy_of[image] >= 0 else "unfamiliar" if unfamiliar else ""
+        )
+
     return [
         {
             "id": image,
-            "path": round.paths[image],
-            "category": sorting.names[sorting.category[image]],
-            "confidence": float(sorting.confidence[image]),
-            "labelled": bool(sorting.labelled[image]),
-            "flag": round.quality[image]
-            or (
-                "copy"
-                if round.copy_of[image] >= 0
-                else "unfamiliar" * bool(round.unfamiliar[image] & ~sorting.labelled[image])
-            ),
+            "path": current.paths[image],
+            "category": current.names[current.category[image]],
+            "confidence": float(current.confidence[image]),
+            "labelled": bool(current.labelled[image]),
+            "source": "user" if current.labelled[image] else "model",
+            "flag": flag(image),
         }
         for image in map(int, images)
     ]
 
 
-def _asked(desk: Desk) -> list[list[str]]:
-    return [subject for _, subject in desk.ledger.entries.values()]
+def _on_top(current: Assignments, stack: list[int]) -> Json | None:
+    return {"entry": stack[-1], "text": current.said.events[stack[-1] - 1].text} if stack else None
 
 
-def _doubted(desk: Desk) -> list[int]:
-    """Labels that look wrong, and that nobody has confirmed or corrected since they were given."""
-    sorting, round, confirmed = desk.sorting, desk.sorting.round, set[str]().union(*_asked(desk))
-    unchanged = sorting.labelled & (sorting.category == round.category)
-    return [image for image in round.evidence.doubted if unchanged[image] and round.key(image)[0] not in confirmed]
-
-
-def overview(desk: Desk) -> Json:
-    sorting, round, tree = desk.sorting, desk.sorting.round, desk.sorting.tree
-    doubtful = np.bincount(sorting.category[(sorting.confidence < 0.9) & round.sound], minlength=len(sorting.names))
+def overview(session: ReviewSession) -> Json:
+    current, round, tree = session.current, session.current.round, session.current.tree
+    doubtful = np.bincount(current.category[(current.confidence < 0.9) & round.sound], minlength=len(current.names))
+    mixed = set(current.became[round.mixed >= MIXED].tolist())
+    placed = {
+        name: chance for name, chance in zip(round.names, round.model.placed.tolist(), strict=True) if chance >= 0
+    }
     categories = [
         {
             "name": name,
-            "size": int(sorting.sizes[number]),
-            "labels": int(sorting.labels[number]),
-            "new": sorting.is_new(number),
+            "size": int(current.sizes[number]),
+            "labels": int(current.labels[number]),
+            "new": current.is_new(number),
             "doubtful": int(doubtful[number]),
-            "mixed": bool(number < len(round.names) and round.mixed[number] >= MIXED),
-            "placed": round.evidence.placed.get(name),
+            "mixed": number in mixed,
+            "placed": None if name in current.moves else placed.get(name),
         }
-        for number, name in enumerate(sorting.names)
-        if sorting.sizes[number]
+        for number, name in enumerate(current.names)
+        if current.sizes[number]
     ]
-    last = max(desk.ledger.entries, default=None)
     return {
-        "title": desk.folder.name,
-        "stamp": desk.stamp,
+        "title": session.folder.name,
+        "stamp": session.stamp,
+        "pictures": session.pictures,
         "round": round.number,
         "photos": len(round.paths),
-        "range": desk.estimate["range"],
+        "range": session.estimate["range"],
         "categories": categories,
         "root": tree.names[0],
         "edges": [
-            edge for edge in tree.edges if edge[1] not in sorting.numbers or sorting.sizes[sorting.numbers[edge[1]]]
+            edge for edge in tree.edges if edge[1] not in current.numbers or current.sizes[current.numbers[edge[1]]]
         ],
-        "doubted": len(_doubted(desk)),
-        "pending": sorting.pending,
-        "undo": last and {"entry": last, "text": desk.ledger.entries[last][0]},
-        "update": desk.update and desk.update.describe(),
-        "changes": desk.changes,
+        "doubted": len(current.doubts),
+        "pending": current.pending,
+        "undo": _on_top(current, current.said.done),
+        "redo": _on_top(current, current.said.undone),
+        "update": session.update and session.update.describe(),
+        "changes": session.changes,
     }
 
 
-def listed(desk: Desk, category: str | None, view: str) -> Ids:
-    sorting = desk.sorting
+def listed(session: ReviewSession, category: str | None, view: str) -> Ids:
+    current = session.current
     if category is not None:
-        return sorting.members(sorting.numbers.get(category, -1))
+        return current.members(current.numbers.get(category, -1))
     if view in ("changed", "labels"):
-        return np.array(desk.changed if view == "changed" else _doubted(desk), np.int64)
-    open_ = np.flatnonzero(~sorting.labelled & sorting.round.sound)
-    return open_[sorting.confidence[open_].argsort(kind="stable")]
+        return np.array(list(session.changed if view == "changed" else current.doubts), np.int64)
+    open_ = np.flatnonzero(~current.labelled & current.round.sound)
+    return open_[current.confidence[open_].argsort(kind="stable")]
 
 
-def _nearest_labelled(sorting: Sorting, image: int) -> Ids:
-    (labelled, rows), round = sorting.labelled_rows, sorting.round
-    ranked = labelled[(rows @ -round.evidence.rows[image]).argsort()]
-    nearest: Ids = ranked[ranked != image][: NEAREST * bool(round.surveyed[image])]
+def _nearest_labelled(current: Assignments, image: int) -> Ids:
+    """For a doubted label, they are the evidence against it: other classes' photos, the suggested one's first."""
+    (labelled, rows), round = current.labelled_rows, current.round
+    ranked = labelled[(rows @ -round.features[image]).argsort()]
+    ranked = ranked[ranked != image]
+    if image in current.doubts:
+        ranked = ranked[current.category[ranked] != current.category[image]]
+        ranked = ranked[(current.category[ranked] != current.doubts[image][0]).argsort(kind="stable")]
+    nearest: Ids = ranked[: NEAREST * bool(round.surveyed[image])]
     return nearest
 
 
-def details(desk: Desk, image: int) -> Json:
-    sorting, round = desk.sorting, desk.sorting.round
-    counted = int(round.copy_of[image]) if round.copy_of[image] >= 0 else image
-    others = [(n, chance) for n, chance in sorting.alternatives(image) if n != sorting.category[image]]
-    return tiles(sorting, [image])[0] | {
-        "copy_of": round.paths[counted] if counted != image else None,
-        "alternatives": [{"name": sorting.names[n], "chance": p} for n, p in others[:3] if p >= 0.005],
-        "nearest": tiles(sorting, _nearest_labelled(sorting, counted)),
-        "missing": original(desk.folder, round, image) is None,
+def details(session: ReviewSession, image: int) -> Json:
+    current, copy_of = session.current, int(session.current.round.model.copy_of[image])
+    others = [(n, chance) for n, chance in current.alternatives(image) if n != current.category[image]]
+    if doubt := current.doubts.get(image):
+        others = [doubt, *((n, min(chance, 1 - doubt[1])) for n, chance in others if n != doubt[0])]
+    return tiles(current, [image])[0] | {
+        "copy_of": current.paths[copy_of] if copy_of >= 0 else None,
+        "doubted": doubt is not None,
+        "alternatives": [{"name": current.names[n], "chance": p} for n, p in others[:3] if p >= 0.005],
+        "nearest": tiles(current, _nearest_labelled(current, copy_of if copy_of >= 0 else image)),
+        "missing": original(session.folder, current, image) is None,
     }
 
 
-def parts(sorting: Sorting, category: str) -> Json:
-    staying, leaving = actions.two_parts(sorting, category)
+def parts(current: Assignments, category: str) -> Json:
+    staying, leaving = actions.two_parts(current, category)
     return {
-        "staying": tiles(sorting, staying[:PART]),
-        "leaving": tiles(sorting, leaving[:PART]),
+        "staying": tiles(current, staying[:PART]),
+        "leaving": tiles(current, leaving[:PART]),
         "size": len(leaving),
     }
 
 
-def _examples(sorting: Sorting, category: int, count: int) -> Json:
-    members = sorting.members(category)
-    surest = members[sorting.round.sound[members] | sorting.labelled[members]][::-1]
-    return {"name": sorting.names[category], "size": len(members), "photos": tiles(sorting, surest[:count])}
+def _examples(current: Assignments, category: int, count: int) -> Json:
+    members = current.members(category)
+    surest = members[current.round.sound[members] | current.labelled[members]][::-1]
+    return {"name": current.names[category], "size": len(members), "photos": tiles(current, surest[:count])}
 
 
-def _posed(sorting: Sorting, question: Question) -> Json:
+def _posed(current: Assignments, question: Question) -> Json:
     if question.kind == "same":
-        return {"kind": "same", "categories": [_examples(sorting, number, SAMPLE) for number in question.categories]}
-    chances = sorting.chances(np.array(question.photos)).sum(axis=0)
-    likeliest = [number for number in (-chances).argsort().tolist() if sorting.sizes[number] and chances[number]][:3]
+        return {"kind": "same", "categories": [_examples(current, number, SAMPLE) for number in question.categories]}
+    chances = current.chances(np.array(question.photos)).sum(axis=0)
+    likeliest = [number for number in (-chances).argsort().tolist() if current.sizes[number] and chances[number]][:3]
+    # The model has no chances for a category that was typed since its round, so the nearest such is offered too.
+    typed = np.setdiff1d(np.flatnonzero(current.sizes), current.became)
+    if len(typed):
+        nearest = typed[(current.centres[typed] @ current.round.features[question.photos].sum(axis=0)).argmax()]
+        likeliest = [*likeliest[:2], int(nearest)]
     return {
         "kind": question.kind,
-        "photos": tiles(sorting, question.photos),
-        "categories": [_examples(sorting, number, 3) for number in likeliest],
+        "photos": tiles(current, question.photos),
+        "categories": [_examples(current, number, 3) for number in likeliest],
     }
 
 
-def questions(desk: Desk) -> list[Json]:
-    return [_posed(desk.sorting, question) for question in next_questions(desk.sorting, _asked(desk))]
+def questions(session: ReviewSession) -> list[Json]:
+    return [
+        _posed(session.current, question) for question in next_questions(session.current, session.current.said.asked)
+    ]

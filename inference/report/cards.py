@@ -55,20 +55,19 @@ class Branch:
 
 def _mixed(subject: Subject) -> np.ndarray:
     """By category: whether it may be two kinds. Without a survey's memory, the map's sample of features stands in."""
-    assigned, guide, count = subject.assigned, subject.guide, len(subject.description.categories)
-    if guide and guide.memory and guide.counted is not None:
-        rows, places = guide.memory.rows.float().numpy(), assigned.ids.searchsorted(guide.ids[guide.counted])
-    else:
-        rows, places = assigned.features, assigned.mapped
-    return mixed_chances(rows, assigned.answers.category[places], assigned.answers.confidence[places], count) >= MIXED
+    if subject.mixed is not None:
+        return subject.mixed
+    assigned, count = subject.assigned, len(subject.description.categories)
+    category, confidence = (column[assigned.mapped] for column in assigned.answers[:2])
+    return mixed_chances(assigned.features, category, confidence, count) >= MIXED
 
 
 def _strength(subject: Subject, tree: Taxonomy, number: int) -> str:
     """Of a new category's place: the survey's chance in a given tree, or else its likeness to the others there."""
-    names, placing = subject.description.categories, subject.split.pools.tree
+    names = subject.description.categories
     parent = tree.parents[tree.index[names[number]]]
-    if subject.guide and placing and tree.names[parent] in placing.index:
-        return f"{min(0.99, subject.guide.head.ancestry[number, placing.index[tree.names[parent]]]):.0%} likely"
+    if names[number] in subject.placed:
+        return f"{min(0.99, subject.placed[names[number]]):.0%} likely"
     others = [n for n, name in enumerate(names) if n != number and parent in tree.paths[tree.index[name]]]
     centres = unit(subject.assigned.centroids)
     return (
@@ -152,7 +151,7 @@ def thumbnails(shards: Shards, ids: Ids) -> list[bytes]:
 def develop(subject: Subject, photos: list[Photo]) -> None:
     """Give each photo its path and its thumbnail."""
     wanted = {photo.image for photo in photos}
-    paths = {image: path for image, path in enumerate(subject.shards.paths()) if image in wanted}
+    paths = {image: path for image, path in enumerate(subject.paths or subject.shards.paths()) if image in wanted}
     made = thumbnails(subject.shards, np.array([photo.image for photo in photos], np.int64))
     for photo, thumbnail in zip(photos, made, strict=True):
         photo.path, photo.source = paths[photo.image], f"data:image/webp;base64,{base64.b64encode(thumbnail).decode()}"

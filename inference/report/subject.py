@@ -7,7 +7,6 @@ import numpy as np
 
 from ...data.shards import Shards
 from ...data.split import Split
-from ...methods.method import Guide
 from ..assigning import Assigned
 from ..stored import Description
 
@@ -22,13 +21,16 @@ class Doubt(NamedTuple):
 class Subject(NamedTuple):
     title: str
     recipe: str
-    round: int
     shards: Shards
     split: Split
     description: Description
     assigned: Assigned
     results: Mapping[str, Any]
     tallies: Mapping[str, np.ndarray]
-    doubts: Sequence[Doubt]
-    guide: Guide | None  # from the survey of a run of `discover`
-    commands: Sequence[str]  # to review such a run, and to run its next round
+    # The rest are known of a run of `discover`.
+    round: int = 1
+    doubts: Sequence[Doubt] = ()
+    mixed: np.ndarray | None = None  # whether each category may be two kinds
+    placed: Mapping[str, float] = {}  # the chance that a new category's parent in a given tree is right
+    paths: Sequence[str] = ()  # where the photos are now
+    commands: Sequence[str] = ()  # to review the run, and to start its next round

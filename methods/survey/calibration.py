@@ -43,9 +43,3 @@ def held_out_cosines(metric: Metric, labels: Tensor, choices: Tensor, classes: i
         sums = sums_by(choices, rows, classes).index_add_(0, choices[hidden], rows[hidden], alpha=-1)
         cosines[folds == fold] = rows[hidden] @ F.normalize(sums, eps=1e-3).T
     return cosines
-
-
-def usual_reach(surveyed: Tensor, held_out: Tensor) -> Tensor:
-    """From cosines with the categories. A small survey fits its own images too well, which the held-out ones show."""
-    distances = (1 - surveyed.amax(dim=1)).quantile(0.9), (1 - held_out.amax(dim=1)).median()
-    return torch.fmax(*distances).clamp_min(1e-3)

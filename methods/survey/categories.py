@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ...data.taxonomy import Taxonomy
 from .bursts import representatives
-from .calibration import fit_sharpness, held_out_cosines, usual_reach
+from .calibration import fit_sharpness, held_out_cosines
 from .confidence import Verdict, judge
 from .grouping import group
 from .head import Head, group_count
@@ -86,16 +86,8 @@ def survey(
 
     centroids = level_centroids(F.normalize(metric.centred), choices, classes, group_count(classes))
     parents, ancestry = place(tree, known_names, centroids[:classes]) if tree else ([], torch.zeros(classes, 0))
-    reach = usual_reach(found.rows @ found.prototypes.T, cosines)
     head = Head(
-        metric.centre,
-        found.projection,
-        found.prototypes,
-        torch.tensor(sharpness),
-        reach,
-        log_prior,
-        centroids,
-        ancestry,
+        metric.centre, found.projection, found.prototypes, torch.tensor(sharpness), log_prior, centroids, ancestry
     )
     memory = remember(found, labels, known)
     targets = answer(head, memory, [everything]).logits.softmax(dim=1)

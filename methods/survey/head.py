@@ -11,7 +11,6 @@ class Head(NamedTuple):
     projection: Tensor  # (width, metric width): into the metric
     prototypes: Tensor  # (categories, metric width)
     sharpness: Tensor  # turns cosines with the prototypes into logits
-    reach: Tensor  # the cosine distance from its prototype within which an ordinary image lies
     log_prior: Tensor
     centroids: Tensor  # of the categories, then the groups, then two subgroups of each category; 0 if unused
     ancestry: Tensor  # (categories, nodes): that a category lies under each node of the given tree

@@ -1,4 +1,4 @@
-"""All that is known of the formats of earlier releases. Each function returns what today's format would hold."""
+"""The settings of runs that began before a key existed."""
 
 from collections.abc import Mapping
 from typing import Any

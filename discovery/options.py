@@ -1,37 +1,31 @@
 """What a command of `discover` names, and what its run keeps from the commands before it."""
 
 import os
-from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
-
-from pydantic import BaseModel
+from typing import NamedTuple
 
 from ..console import say, warn
 from ..data.lists import packaged
-from ..data.shards import Shards
 from ..errors import TaxoscopeError
 from ..inference.devices import best_device
-from ..records.config import FINETUNE_STEPS, Config
-from ..records.run import Run
-from ..storage import read_checked, write_json
+from ..records.config import Config
+from ..records.migrations.rounds import options_of
+from ..records.round_files import Options
+from ..records.rounds import DiscoveryRun
+from ..storage import write_json
 from ..trainer import recipes
-from ..trainer.job import reopen
-from ..trainer.tracking.names import as_typed, settings_of
+from ..trainer.tracking.names import as_typed
 from ..urls import without_secrets
-from .contents import stored_contents
-from .passed_back import is_passed_back
+from .annotations.table_edits import is_issued
+from .annotations.tables import is_edits
 
-FORMAT = 1
 NONE, DEFAULT = "none", "default"  # the values that drop a kept option, and a kept setting
 GPU_BACKBONE = "facebook/dinov2-base"  # in place of the recipe's, which suits a CPU
-_OWN = (
-    "model.",
-    "augment.",
-)  # a run keeps these even if nobody gave them, since defaults differ by machine and release
+# A run keeps these even if nobody gave them, since defaults differ by machine and release.
+_OWN = ("model.", "augment.")
 
 
-class Given(NamedTuple):
+class Arguments(NamedTuple):
     """What the command names. None leaves an option as the run has it."""
 
     name: str
@@ -43,38 +37,8 @@ class Given(NamedTuple):
     label_key: str | None = None
 
 
-class Options(BaseModel):
-    """`.given.json`. A path within the run is relative to it. An empty one stands for the run's own copy."""
-
-    format: int = FORMAT
-    labels: str | None = None
-    taxonomy: str | None = None
-    skip_bad: bool = False
-    label_level: int | None = None
-    label_key: str | None = None
-    settings: dict[str, Any] = {}
-
-
 def default_backbone() -> dict[str, str]:
     return {"model.backbone": GPU_BACKBONE} if best_device(quiet=True).type == "cuda" else {}
-
-
-def _of_release_1(run: Run, last: Run) -> Options:
-    """It noted no options, so they are read off its round."""
-    usual = recipes.load("discover").flat() | {"train.steps": FINETUNE_STEPS}
-    found = settings_of(last.config(), last.record())
-    settings = {
-        key: found[key] for key in usual if not key.startswith(_OWN) and found.get(key, usual[key]) != usual[key]
-    }
-    options, drawn = Options(labels="" if run.table_file.exists() else None), False
-    with suppress(TaxoscopeError):
-        drawn = reopen(last.folder, None).split.drawn
-    with suppress(TaxoscopeError):
-        manifest = Shards(str(last.photos)).manifest
-        options.taxonomy, options.skip_bad = "" if manifest.taxonomy else None, bool(manifest.skipped)
-    options.settings = {key: value for key, value in settings.items() if drawn or key != "split.known_classes"}
-    options.label_level = contents.label_level if (contents := stored_contents(last)) else None
-    return options
 
 
 def _level(given: int | str) -> int | None:
@@ -83,16 +47,16 @@ def _level(given: int | str) -> int | None:
     return None if given == NONE else int(given)
 
 
-class Wishes:
+class ResolvedOptions:
     """A command's options and settings, over those that its run has kept."""
 
-    def __init__(self, given: Given, run: Run) -> None:
+    def __init__(self, given: Arguments, run: DiscoveryRun) -> None:
         self.given, self._run = given, run
         last = next((past for past in run.newest_first() if past.started), None)
-        if run.given_file.exists():
-            kept = Options(**read_checked(run.given_file, Options, FORMAT, "Remove it, and give the options again."))
+        if run.options_file.exists():
+            kept = Options.load(run.options_file)
         else:
-            kept = _of_release_1(run, last) if last else Options()
+            kept = options_of(run, last, recipes.load("discover").flat()) if last else Options()
         self._typed = recipes.settings_in(given.overrides)
         if (method := self._typed.get("method.name", "discover")) != "discover":
             raise TaxoscopeError(f"method.name={method} is for `taxoscope train`. Leave it out.")
@@ -107,8 +71,8 @@ class Wishes:
         kept_settings = {key: value for key, value in own.items() if value != usual.get(key)} | kept.settings
         self._kept = {key: value for key, value in kept_settings.items() if key not in self._typed}
 
-        self.passed_back = given.labels if given.labels and str(given.labels) != NONE else None
-        self.passed_back = self.passed_back if self.passed_back and is_passed_back(self.passed_back) else None
+        named = given.labels if str(given.labels) != NONE else None
+        self.passed_back = named if named and (is_edits(named) or is_issued(named)) else None
         self.keeps_table = kept.labels is not None and given.labels in (None, self.passed_back)
         self.keeps_tree = kept.taxonomy is not None and given.taxonomy is None
         self.options = Options(
@@ -181,4 +145,4 @@ class Wishes:
         if (uri := settings.get("tracking.uri")) and without_secrets(uri) != uri:
             say("tracking.uri may hold a password, so it is not kept. Give it each time, or set MLFLOW_TRACKING_URI.")
             del settings["tracking.uri"]
-        write_json(self._run.given_file, self.options.model_dump() | {"settings": settings})
+        write_json(self._run.options_file, self.options.model_dump() | {"settings": settings})

@@ -1,0 +1,134 @@
+"""The tables that show the current answer and the corrections, and what editing the latter two means."""
+
+import json
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from ...console import say, warn
+from ...data.sources.labels import plain_path
+from ...data.sources.tables import has_columns, read_records, read_table, tidy, write_table
+from ...errors import TaxoscopeError, some
+from ...inference.rows import write_assignments
+from ...records.publishing import is_edited, last_written, publishing
+from ...records.rounds import DiscoveryRun
+from .events import Event
+from .replay import Assignments
+from .spreadsheets import Repair
+from .table_edits import label_for
+
+_EDITS = ("path", "label", "parent", "replaced", "content", "rejected")
+_EDGES = ("parent", "child")
+Cells = dict[str, str]
+
+
+def _edits(current: Assignments) -> list[Cells]:
+    said, rows = current.said, []
+    for content in {*said.labels, *(content for content, ids in said.rejections.items() if ids)}:
+        path, own = said.photos.get(content, ("", ""))
+        label, rejected = said.name(said.labels.get(content, "")), said.rejections.get(content, ())
+        listed = json.dumps(sorted({*map(said.name, rejected)}), ensure_ascii=False) if rejected else ""
+        cells = path, label, label and current.parent(label), said.name(own), content, listed
+        rows.append(dict(zip(_EDITS, cells, strict=True)))
+    return sorted(rows, key=lambda row: (row["path"], row["content"]))
+
+
+def _publish(path: Path, columns: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    with publishing(path) as scratch:
+        write_table(scratch, columns, rows)
+
+
+def publish_corrections(run: DiscoveryRun, current: Assignments) -> None:
+    """Write `edits.csv` and `moves.csv`, each if there is anything that deleting it would forget."""
+    standing = [current.said.events[number - 1] for number in current.said.done]
+    for path, columns, rows, needed in (
+        (run.edits_file, _EDITS, [[*row.values()] for row in _edits(current)], any(not e.moves for e in standing)),
+        (run.moves_file, _EDGES, [[parent, node] for node, parent in current.moves.items()], bool(current.moves)),
+    ):
+        if needed or path.exists():
+            _publish(path, columns, rows)
+        else:
+            last_written(path).unlink(missing_ok=True)
+
+
+def publish_answers(run: DiscoveryRun, current: Assignments) -> None:
+    """Write the assignments, the doubtful labels and, unless someone is editing it, the tree."""
+    with publishing(run.assignments_file) as scratch:
+        write_assignments(scratch, current.rows())
+    doubts = (
+        (current.paths[n], current.names[current.category[n]], current.names[other], f"{chance:.4f}", current.row_id(n))
+        for n, (other, chance) in current.doubts.items()
+    )
+    _publish(run.doubts_file, ("path", "label", "suggestion", "confidence", "id"), doubts)
+    if not is_edited(run.taxonomy_file):
+        _publish(run.taxonomy_file, _EDGES, current.edges())
+
+
+def forgetting(table: Path, current: Assignments, moves: bool) -> Event | None:
+    """Return the undoing of all that a table showed, if it has been deleted."""
+    said = current.said
+    undone = [number for number in said.done if bool(said.events[number - 1].moves) == moves]
+    if table.exists() or not last_written(table).exists() or not undone:
+        return None
+    say(f"{table} has been deleted, so the corrections that it held are forgotten.")
+    return Event(origin="table", undo=undone)
+
+
+def is_edits(table: Path) -> bool:
+    return table.is_file() and has_columns(table, "path", "label", "parent", "replaced")
+
+
+def _rejected(cell: str, place: str) -> list[str]:
+    try:
+        names = json.loads(cell or "[]")
+    except (ValueError, RecursionError):
+        names = None
+    if not (isinstance(names, list) and all(isinstance(name, str) for name in names)):
+        raise TaxoscopeError(f'{place}: `rejected` is not a list such as ["heron"]. Clear it.')
+    return names
+
+
+def edits_of_edits(table: Path, current: Assignments, own: bool) -> Event | None:
+    """Return what was changed in the run's `own` `edits.csv`, or else what another run's adds."""
+    said, event, lost = current.said, Event(origin="table", table=str(table.resolve())), []
+    written = last_written(table) if own and last_written(table).exists() else None
+    shown = (cells for _, cells in read_records(written, _EDITS[:2], _EDITS)) if written else _edits(current)
+    before = {cells["content"]: cells for cells in shown}
+    rows = list(read_records(table, _EDITS[:2], _EDITS))
+    pairs = ((tidy(before[c["content"]]["label"]), c["label"]) for _, c in rows if c["content"] in before)
+    repair, gone = Repair(table, pairs, current.numbers, retyped=True), set(before if own else ())
+    contents = dict(zip(map(plain_path, current.paths), current.round.inputs.contents, strict=True))
+    for line, cells in rows:
+        if not (content := cells["content"] or contents.get(plain_path(cells["path"]))):
+            lost.append(f"line {line}: {cells['path']}")
+            continue
+        gone.discard(content)
+        was, place = before.get(content), f"{table}, line {line}"
+        label = repair(cells["label"], was and tidy(was["label"]), line)
+        if said.taken.get(event.table, {}).get(content) == label and not own:
+            continue
+        if was is None or label != tidy(was["label"]):
+            event.labels[content] = label_for(current, label, None, place)
+        names = [repair(name, None, line) for name in _rejected(cells["rejected"], place)]
+        if names != _rejected(was["rejected"] if was else "", place):
+            event.rejections[content] = [said.id_for(said.meant(name)) for name in names]
+        if content in event.labels or content in event.rejections:
+            event.rows |= {} if own else {content: label}
+            event.photos |= current.whereabouts(current.round.images.get(content, ())) or {content: (cells["path"], "")}
+    if lost:
+        warn(f"{len(lost):,} rows of {table} match no photo: {some(lost)}.")
+    event.labels |= dict.fromkeys(gone)
+    event.rejections |= {content: [] for content in gone}
+    event.text = f"Edited {table.name}"
+    return event if event.labels or event.rejections else None
+
+
+def edits_of_moves(table: Path, current: Assignments) -> list[Event]:
+    """Return the undoing of every move in the tree, and then the moves that the edited `moves.csv` has."""
+    said = current.said
+    moves = {child: parent for _, (parent, child) in read_table(table, _EDGES) if parent and child}
+    if moves == current.moves:
+        return []
+    undone = [number for number in said.done if said.events[number - 1].moves]
+    moves = {said.id_for(node) if node in current.numbers else node: parent for node, parent in moves.items()}
+    again = [Event(origin="table", text=f"Edited {table.name}", moves=moves)] * bool(moves)
+    return [Event(origin="table", undo=undone), *again]

@@ -1,0 +1,79 @@
+"""The log of a run of format 1 or 2, made from its corrections and its rounds. Its ids are the old names."""
+
+import json
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any
+
+from ...data.sources.labels import plain_path
+from ...data.sources.tables import read_table
+from ..round_files import stored_arrays
+from ..rounds import DiscoveryRun
+from .history import Edit, read_edits, read_history
+from .rounds import has_answers, inputs_of
+
+Event = dict[str, Any]
+
+
+class _Converter:
+    def __init__(self, rounds: list[DiscoveryRun]) -> None:
+        """A row without a content means the photo that was last at its path. `rounds` are the oldest first."""
+        self.contents, self.folders = dict[str, str](), dict[str, str]()
+        for past in rounds:
+            inputs = inputs_of(past)
+            self.contents |= zip(map(plain_path, past.shards().paths()), inputs.contents, strict=True)
+            self.folders = {name: name for name in sorted({*inputs.own} - {""})}
+
+    def content(self, edit: Edit) -> str:
+        return self.contents.get(edit.key, edit.key)
+
+    def event(self, edits: Iterable[Edit], **more: Any) -> Event:
+        by_content, rejections = {self.content(edit): edit for edit in edits}, {}
+        for content, edit in by_content.items():
+            with suppress(ValueError, TypeError):
+                rejections[content] = [str(name) for name in json.loads(edit.rejected or "[]")]
+        labels = {content: edit.label for content, edit in by_content.items()}
+        photos = {content: (edit.path, edit.replaced) for content, edit in by_content.items()}
+        return {"labels": labels, "rejections": rejections, "photos": photos, **more}
+
+
+def events_of(run: DiscoveryRun) -> list[Event]:
+    """Return the edits that no action explains, then the actions between their rounds, then what was changed since."""
+    rounds = [past for past in reversed(run.newest_first()) if past.started and has_answers(past)]
+    convert, entries = _Converter(rounds), read_history(run)
+    # Deleting either table forgot what it held.
+    entries = [entry for entry in entries if (run.moves_file if entry.moves else run.edits_file).exists()]
+    now = {convert.content(edit): edit for edit in read_edits(run)}
+    rows = read_table(run.moves_file, ("parent", "child")) if run.moves_file.exists() else ()
+    moves = {child: parent for _, (parent, child) in rows if parent and child}
+
+    first, last, moved = dict[str, Edit | None](), dict[str, Edit](), dict[str, str]()
+    actions: list[tuple[float, Event]] = []
+    for entry in entries:
+        for before, after in entry.edits:
+            first.setdefault(convert.content(after), before)
+            last[convert.content(after)] = after
+        places = {node: parent for node, (_, parent) in entry.moves.items() if node in moves}
+        moved |= places
+        action = convert.event(entry.chosen, text=entry.text, names=entry.renaming, moves=places, asked=entry.asked)
+        actions.append((entry.round + 0.5, action))
+    for past in rounds:
+        categories = [*past.record()["split"]["known"], *_new_names(past)]
+        actions.append((past.round, {"origin": "round", "round": past.round, "categories": categories}))
+
+    events: list[Event] = [{"origin": "files", "folders": convert.folders}]
+    if earlier := [edit for edit in (now | first).values() if edit]:
+        events.append(convert.event(earlier, origin="table", text="Edited a table"))
+    events += [event for _, event in sorted(actions, key=lambda action: action[0])]
+    differing = (edit for key, edit in now.items() if key in last and edit[1::4] != last[key][1::4])
+    since = convert.event(differing, origin="table", text="Edited a table")
+    since["labels"] |= dict.fromkeys(last.keys() - now.keys())
+    events += [since] * bool(since["labels"])
+    if others := {node: parent for node, parent in moves.items() if moved.get(node) != parent}:
+        events.append({"origin": "table", "text": f"Edited {run.moves_file.name}", "moves": others})
+    return events
+
+
+def _new_names(run: DiscoveryRun) -> list[str]:
+    with stored_arrays(run.survey_file) as survey:
+        return list(survey["names"].tolist())
