@@ -15,9 +15,9 @@ import numpy as np
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
+from taxoscope.discovery.annotations.replay import Assignments
+from taxoscope.discovery.annotations.round import Round
 from taxoscope.discovery.review import groups, pairs
-from taxoscope.discovery.review.round import Round
-from taxoscope.discovery.review.sorting import Sorting
 from taxoscope.evaluation.scores import matched
 from taxoscope.methods.survey import mixing
 
@@ -35,9 +35,9 @@ OTHERS = {
 Example = tuple[str, np.ndarray, np.ndarray]  # the model, rows of terms, and the share of each row that came true
 
 
-def errors(task: Task, sorting: Sorting) -> int:
+def errors(task: Task, current: Assignments) -> int:
     """Among the photos that began without a label, when each class has one category."""
-    counts = confusion(task.truth[task.labels < 0], sorting.category[task.labels < 0])
+    counts = confusion(task.truth[task.labels < 0], current.category[task.labels < 0])
     return int(counts.sum() - matched(counts).sum())
 
 
@@ -47,11 +47,11 @@ def _is_mixed(task: Task, round: Round) -> np.ndarray:
     return 5 * np.sort(counts, axis=1)[:, -2] >= counts.sum(axis=1).clip(1)
 
 
-def _examples(task: Task, sorting: Sorting) -> Iterator[Example]:
+def _examples(task: Task, current: Assignments) -> Iterator[Example]:
     """What `by_questions` would answer to every question."""
-    meant = kinds(task, sorting)
-    for category, photos, terms in groups.groups(sorting):
-        truth, chances = task.truth[photos], sorting.chances(photos.ravel())
+    meant = kinds(task, current)
+    for category, photos, terms in groups.groups(current):
+        truth, chances = task.truth[photos], current.chances(photos.ravel())
         chances[:, category] = -1
         kind = np.array([np.bincount(row).argmax() for row in truth])[:, None]
         odd, next_right = truth != kind, meant[chances.argmax(axis=1)].reshape(truth.shape) == truth
@@ -59,7 +59,7 @@ def _examples(task: Task, sorting: Sorting) -> Iterator[Example]:
         yield "right", terms, answered * np.where(kind == meant[category], odd & next_right, ~odd).mean(axis=1)
         if photos.shape[1] > 1:
             yield "odd", terms, answered * odd.mean(axis=1)
-    for (first, second), terms, _ in pairs.pairs(sorting):
+    for (first, second), terms, _ in pairs.pairs(current):
         yield "same", terms[None], np.array([meant[first] == meant[second]])
 
 
@@ -75,12 +75,12 @@ def fit(tasks: list[Task]) -> dict[str, object]:
     examples = defaultdict(list)
     for task in tasks:
         found = (first := next_round(task)).round
-        rows, seen = found.evidence.rows, found.surveyed
+        rows, seen = found.features, found.surveyed
         terms = mixing.terms(rows[seen], found.category[seen], found.confidence[seen], len(found.names))
         examples["mixing"].append((terms[terms[:, 4] > 0], _is_mixed(task, found)[terms[:, 4] > 0]))
-        later = [sorting for _, sorting in reviewing(task, first, by_questions, ANSWERS - 1)]
-        for sorting in [first, *later[3::9]]:
-            for model, *example in _examples(task, sorting):
+        later = [current for _, current in reviewing(task, first, by_questions, ANSWERS - 1)]
+        for current in [first, *later[3::9]]:
+            for model, *example in _examples(task, current):
                 examples[model].append(example)
     weights = {model: _fitted(own) for model, own in examples.items()}
     return {
@@ -90,21 +90,21 @@ def fit(tasks: list[Task]) -> dict[str, object]:
     }
 
 
-def _removed(task: Task, first: Sorting) -> dict[str, float]:
+def _removed(task: Task, first: Assignments) -> dict[str, float]:
     """Percent of the errors, and what the answers took."""
 
-    def removed(sorting: Sorting) -> float:
-        return 100 - 100 * errors(task, sorting) / errors(task, first)
+    def removed(current: Assignments) -> float:
+        return 100 - 100 * errors(task, current) / errors(task, first)
 
-    answers, sortings = zip(*reviewing(task, first, by_questions, ANSWERS), strict=True)
+    answers, states = zip(*reviewing(task, first, by_questions, ANSWERS), strict=True)
     presses = np.cumsum([answer.presses for answer in answers])
     return {
         "errors": errors(task, first),
         "unlabelled": int((task.labels < 0).sum()),
         "presses": int(presses[-1]),
         "shown": sum(answer.shown for answer in answers),
-        "by_answers": removed(sortings[-1]),
-        "by_50_presses": removed(next_round(task, sortings[(presses <= ANSWERS).sum() - 1])),
+        "by_answers": removed(states[-1]),
+        "by_50_presses": removed(next_round(task, states[(presses <= ANSWERS).sum() - 1])),
         **{name: removed([*reviewing(task, first, policy, ANSWERS)][-1][1]) for name, policy in OTHERS.items()},
     }
 

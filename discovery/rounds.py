@@ -23,8 +23,8 @@ from ..data.sources.tables import write_table
 from ..errors import TaxoscopeError
 from ..methods.settings import DiscoverSettings
 from ..records.config import Config, validate
-from ..records.migrations.rounds import issued_file, true_contents
-from ..records.round_files import Inputs
+from ..records.migrations.rounds import issued_file, true_contents, upgraded_survey
+from ..records.round_files import Inputs, save_arrays, stored_arrays
 from ..records.rounds import OWNED, DiscoveryRun
 from ..storage import locked, refresh, replacing
 from ..trainer.job import Job, prepare
@@ -52,9 +52,9 @@ def _drop_unfinished(run: DiscoveryRun) -> None:
 
 
 def _archive(run: DiscoveryRun) -> None:
-    """Move a round that gave answers to `rounds/N`, and drop one that gave none. A call that was cut short is completed.
+    """Move a round that gave answers to `rounds/N`, and drop one that gave none.
 
-    The tables are copied, since they may be what the command was given.
+    A call that was cut short is completed. The tables are copied, since they may be what the command was given.
     """
     aside = run.rounds / ".moving"
     if not (has_answers(run) or run.finished or aside.exists()):
@@ -192,9 +192,8 @@ def _begin(run: DiscoveryRun, fresh: _Fresh, corrections: Corrections) -> None:
     """After an undo, an earlier round may have had this very task. Its survey then gives the same answers again."""
     base, survey = corrections.current.round if corrections.has_answers else None, run.staging / run.survey_file.name
     if base and base.run is not run and base.paths == fresh.inputs.paths and _is_round(base.run, fresh, corrections):
-        from .findings import Findings  # This imports torch.
-
-        Findings.load(base.run).save(DiscoveryRun(run.staging))
+        with stored_arrays(base.run.survey_file) as stored:
+            save_arrays(survey, upgraded_survey(stored, base.run))
     _archive(run)
     fresh.inputs.save(run.inputs_file)
     if fresh.pool:

@@ -18,7 +18,7 @@ FORKS = get_context("forkserver")
 if os.environ.get("TAXOSCOPE_TEST_GPU") != "1":  # CUDA does not survive a fork
     _ZERO = "deepspeed.runtime.zero.muon.muon_optimizer"  # which each ZeRO rank would spend 3 s importing
     _SLOW = ["taxoscope.trainer.training", "timm", "accelerate"]
-    FORKS.set_forkserver_preload([*_SLOW, "taxoscope.discovery.training", "taxoscope.launcher.cli", _ZERO])
+    FORKS.set_forkserver_preload([*_SLOW, "taxoscope.discovery.pipeline", "taxoscope.launcher.cli", _ZERO])
 
 
 def place(rank, count):

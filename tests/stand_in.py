@@ -2,40 +2,59 @@
 
 import csv
 import hashlib
+import itertools
+import json
+import os
 import uuid
+from contextlib import suppress
 
-from helpers import table
+import numpy as np
+from helpers import picture, table
 
-from taxoscope.data.sources.tables import write_table
-from taxoscope.discovery.given import Given
-from taxoscope.discovery.rounds import holding, open_round
-from taxoscope.inference.predictions import COLUMNS
-from taxoscope.records.publishing import publish_copy
-from taxoscope.records.run import Run
+from taxoscope.discovery.annotations.corrections import Corrections
+from taxoscope.discovery.annotations.events import Event, append_events
+from taxoscope.discovery.annotations.tables import publish_answers
+from taxoscope.discovery.options import Arguments
+from taxoscope.discovery.rounds import open_round, run_lock
+from taxoscope.inference.naming import novel_names
+from taxoscope.records.round_files import Inputs, ModelAnswers, save_arrays
+from taxoscope.records.rounds import DiscoveryRun
 
 
-def guess(digest, known, salt):
-    """A wrong but self-consistent answer, which differs from round to round as a model's does."""
-    number = int.from_bytes(hashlib.sha256(f"{digest} {salt}".encode()).digest()[:4])
-    category = [*known, "novel-001"][number % (len(known) + 1)]
-    confidence = 0.3 + number % 6999 / 10_000
-    return [
-        category,
-        str(category not in known).lower(),
-        f"{confidence:.4f}",
-        "root",
-        category * (confidence > 0.5) or "root",
-    ]
+def answer(job, run):
+    """Store wrong but self-consistent answers, which differ from round to round as a model's do."""
+    inputs, known, count = Inputs.load(run.inputs_file), list(job.split.pools.known), len(job.shards.index)
+    if not run.survey_file.exists():
+        random = np.random.default_rng(int(hashlib.sha256(job.split.hash.encode()).hexdigest(), 16))
+        survey = {"ids": np.arange(count), "counted": np.arange(count), "memory.rows": random.normal(size=(count, 4))}
+        survey |= {"names": novel_names(2, known, inputs.used_names), "estimate": "null"}
+        save_arrays(run.survey_file, survey | {"targets": random.dirichlet([0.5] * (len(known) + 2), count)})
+    with np.load(run.survey_file) as survey:
+        names, chances = [*known, *survey["names"].tolist()], survey["targets"]
+    given = job.shards.manifest.taxonomy or [("root", name) for name in known]
+    edges = [*given, *((given[0][0] if given else "root", name) for name in names[len(known) :])]
+    ids, ranked, nothing = [inputs.ids.get(name, name) for name in names], (-chances).argsort(), np.zeros(count, int)
+    ModelAnswers(
+        *map(np.array, (ids, names, [np.nan] * len(names), edges)),
+        (job.shards.index["label"] >= 0) & (job.split.pools.labels < 0),
+        ranked[:, 0],
+        chances.max(axis=1).clip(max=0.99),
+        *(nothing, nothing, np.full(count, ""), nothing - 1),
+        *(ranked, np.take_along_axis(chances, ranked, axis=1), np.zeros((0, 3)), np.array(True)),
+    ).save(run.answers_file)
+    append_events(run.log_file, [Event(origin="round", round=inputs.round, categories=ids)])
+    (corrections := Corrections(run)).take_tables()
+    corrections.save()
+    publish_answers(run, corrections.current)
 
 
 def discover(folder, run, **options):
-    """Returns the label that each path is trained with."""
-    run = Run(run)
-    with holding(run):
-        job = open_round(Given(str(folder), **options), run, 1)
-        known, paths, index = job.shards.manifest.classes, list(job.shards.paths()), job.shards.index
-        labels = {path: [*known, None][label] for path, label in zip(paths, index["label"], strict=True)}
+    """Return the label that a person has given each path, or None."""
+    run = DiscoveryRun(run)
+    with run_lock(run):
+        job = open_round(Arguments(str(folder), **options), run, 1)
         if not run.finished:
+            estimate = {"classes": 3, "range": [3, 4], "curve": [], "used": job.config.classes == "auto"}
             record = {
                 "id": uuid.uuid4().hex,
                 "launches": [{"time": 0}],
@@ -43,16 +62,13 @@ def discover(folder, run, **options):
                 "data_hash": "",
                 "model": {},
             }
-            run.describe(job.config, record | {"estimate": None, "tree": None, "split": job.split.record()})
+            run.describe(job.config, record | {"estimate": estimate, "tree": None, "split": job.split.record()})
             run.model_file.write_text(job.split.hash)
-            rows = [
-                [path, label, "false", "1.0", "root", label] if label else [path, *guess(digest, known, job.split.hash)]
-                for (path, label), digest in zip(labels.items(), index["digest"], strict=True)
-            ]
-            write_table(run.issued_file, COLUMNS, sorted(rows))
-            publish_copy(run, run.issued_file, run.assignments_file)
-            run.results_file.write_text("{}")
-    return labels
+            answer(job, run)
+            run.results_file.write_text(json.dumps({}))
+    names, anchors = [*job.shards.manifest.classes, None], Inputs.load(run.inputs_file).anchors
+    labels = [None if image in anchors else names[label] for image, label in enumerate(job.shards.index["label"])]
+    return dict(zip(job.shards.paths(), labels, strict=True))
 
 
 def edit(source, changes, out=None, saved=str):
@@ -63,3 +79,30 @@ def edit(source, changes, out=None, saved=str):
         cells = [(row | {"category": changes.get(row["path"], row["category"])}).values() for row in rows]
         csv.writer(file).writerows([rows[0], *(map(saved, row) for row in cells)])
     return out or source
+
+
+def make_photos(root, classes=("heron", "egret")):
+    """Every camera has an IMG0.jpg."""
+    seeds = itertools.count()
+    for folder in (*classes, "unlabelled/north", "unlabelled/south"):
+        for number in range(3):
+            picture(root / folder / f"IMG{number}.jpg", next(seeds))
+    return root
+
+
+def killed_at(moment, work):
+    """Run `work` in a child that dies just before its so-manyth renaming or removal. Returns whether it died."""
+    if not (child := os.fork()):
+        calls = itertools.count()
+
+        def fatal(call):
+            return lambda *arguments, **options: os._exit(9) if next(calls) == moment else call(*arguments, **options)
+
+        os.rename, os.replace, os.unlink = fatal(os.rename), fatal(os.replace), fatal(os.unlink)
+        with suppress(BaseException):
+            work()
+            os._exit(0)
+        os._exit(1)
+    status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    assert status in (0, 9)
+    return status == 9

@@ -19,9 +19,9 @@ def follow(blocks, folder, vit_folder):
     import contextlib
     import glob
 
-    from taxoscope.discovery.review.desk import Desk
+    from taxoscope.discovery.review.session import ReviewSession
     from taxoscope.launcher.cli import app
-    from taxoscope.records.run import Run
+    from taxoscope.records.rounds import DiscoveryRun
 
     def run(*words):
         small = {
@@ -41,7 +41,7 @@ def follow(blocks, folder, vit_folder):
                 continue
             for words in filter(None, (shlex.split(line, comments=True) for line in block.splitlines())):
                 if words[:2] == ["taxoscope", "review"]:  # it would serve for ever
-                    assert Desk(Run(Path(words[2])), None).sorting.pending == 0
+                    assert ReviewSession(DiscoveryRun(Path(words[2])), None).current.pending == 0
                 elif words[0] == "taxoscope":
                     run(*words[1:])
                     done += 1

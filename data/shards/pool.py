@@ -80,7 +80,7 @@ class Pool:
     def write(self, scratch: Path, images: Ids, classes: list[str], max_side: int | None) -> Written:
         """As `write_shards`, with rows in the order of `images`. Those that it lacks go into tars in `scratch`.
 
-        A tar that holds any other image is not used again, so that it can be removed with the last folder that lists it.
+        A tar that holds any other image is not used again, so that it can go with the last folder that lists it.
         """
         keys = {n: (hashes.original, max_side or 0) for n in images.tolist() if (hashes := self.hashes[n])}
         found = {n: self._places[key] for n, key in keys.items() if key in self._places}

@@ -1,7 +1,7 @@
 """The page's requests."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from functools import partial
 from typing import Literal
 
@@ -68,7 +68,12 @@ def _decide(action: Action, current: Assignments, seen: Assignments) -> Change:
 
 
 def make_app(session: ReviewSession, page: str) -> FastAPI:
-    app, lock = FastAPI(openapi_url=None), session.lock
+    @asynccontextmanager
+    async def serving(_: FastAPI) -> AsyncIterator[None]:
+        yield
+        session.close()
+
+    app, lock = FastAPI(openapi_url=None, lifespan=serving), session.lock
 
     @contextmanager
     def fresh() -> Iterator[None]:

@@ -77,6 +77,11 @@ class ReviewSession:
 
     def refresh(self) -> None:
         """Take in a round that has finished, whoever ran it, and corrections from elsewhere."""
+        self._follow()
+        if self._corrections.unsaved and self.run.finished and not self.updating:
+            self.write_tables()
+
+    def _follow(self) -> None:
         if self.updating or not self.run.finished or (now := self._signature()) == self._seen:
             return
         before = self.current
@@ -92,7 +97,7 @@ class ReviewSession:
         with locked(self.run.round_lock, _BUSY):
             if not self.run.finished:
                 raise TaxoscopeError("The last update did not finish, so nothing was changed. Press Update again.")
-            self.refresh()
+            self._follow()
             (pictures, _, position), current = stamp.partition("."), self.current
             if pictures != self.pictures or not position.isdecimal():
                 raise TaxoscopeError("Another round is shown now, so nothing was changed. Look again, and repeat it.")
@@ -118,10 +123,15 @@ class ReviewSession:
         """If the run is busy, whoever has it writes them."""
         with self.lock, suppress(TaxoscopeError, OSError), locked(self.run.round_lock, _BUSY):
             if self.run.finished and not self.updating:
-                self.refresh()
+                self._follow()
                 self._corrections.save()
                 publish_answers(self.run, self.current)
                 self._watch()
+
+    def close(self) -> None:
+        if self._timer.is_alive():
+            self._timer.cancel()
+            self.write_tables()
 
     def start_update(self, skip_bad: bool = False) -> None:
         if not self.updating:

@@ -5,30 +5,24 @@ import os
 import random
 import shutil
 from contextlib import suppress
+from pathlib import Path
 
 import pytest
 from helpers import picture, table
 from PIL import Image
-from stand_in import discover, edit
+from stand_in import discover, edit, killed_at, make_photos
 
 from taxoscope import TaxoscopeError
-from taxoscope.discovery.contents import CONTENTS
-from taxoscope.discovery.rounds import holding
-from taxoscope.records.run import Run
+from taxoscope.data.sources.tables import write_table
+from taxoscope.discovery.rounds import run_lock
+from taxoscope.records.rounds import DiscoveryRun
+
+NORTH, SOUTH = "unlabelled/north/IMG0.jpg", "unlabelled/south/IMG1.jpg"
 
 
 @pytest.fixture(autouse=True)
 def no_waiting_for_the_disk(monkeypatch):
     monkeypatch.setattr(os, "fsync", lambda _: None)
-
-
-def make_photos(root, classes=("heron", "egret")):
-    """Every camera has an IMG0.jpg."""
-    seeds = itertools.count()
-    for folder in (*classes, "unlabelled/north", "unlabelled/south"):
-        for number in range(3):
-            picture(root / folder / f"IMG{number}.jpg", next(seeds))
-    return root
 
 
 @pytest.fixture
@@ -48,24 +42,6 @@ def corrected(labels):
 
 def snapshot(folder):
     return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
-
-
-def killed_at(moment, work):
-    """Run `work` in a child that dies just before its so-manyth renaming or removal. Returns whether it died."""
-    if not (child := os.fork()):
-        calls = itertools.count()
-
-        def fatal(call):
-            return lambda *arguments, **options: os._exit(9) if next(calls) == moment else call(*arguments, **options)
-
-        os.rename, os.replace, os.unlink = fatal(os.rename), fatal(os.replace), fatal(os.unlink)
-        with suppress(BaseException):
-            work()
-            os._exit(0)
-        os._exit(1)
-    status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-    assert status in (0, 9)
-    return status == 9
 
 
 @pytest.mark.parametrize("seed", range(6))
@@ -91,7 +67,7 @@ def test_any_sequence_of_edits_moves_renames_kills_and_reruns(photos, run, seed)
         content, issued = shown[path := dice.choice(sorted(shown))]
         others = [name for name in ("heron", "egret", "1.1", "1.10", "=x") if name != issued]
         typed[content] = label = dice.choice(others)
-        return edit(run / "assignments.csv", {path: label}, out)
+        return edit(run / "assignments.csv", {path: label}, out and out.with_stem(f"copy{next(fresh)}"))
 
     def after(work):
         """A new table is a new file, and an edited one is not."""
@@ -140,22 +116,19 @@ def test_a_kill_at_any_moment_leaves_a_whole_table_and_loses_no_edit(photos, run
     assert moment > 20
 
 
-def test_an_edit_that_no_round_read_is_kept_aside_and_can_be_passed_back(photos, run, capsys, monkeypatch):
+def test_an_edit_that_is_saved_during_a_round_counts(photos, run, monkeypatch):
     import stand_in
 
-    def edit_meanwhile(*arguments):
+    def edit_meanwhile(*arguments, answer=stand_in.answer):
         edit(run / "assignments.csv", {"unlabelled/north/IMG0.jpg": "ibis"})
-        publish(*arguments)
+        answer(*arguments)
 
-    publish = stand_in.publish_copy
     picture(photos / "new.jpg", 50)
     with monkeypatch.context() as patch:
-        patch.setattr(stand_in, "publish_copy", edit_meanwhile)
+        patch.setattr(stand_in, "answer", edit_meanwhile)
         discover(photos, run)
-    assert f"not used. It is kept as {run}/assignments.kept-1.csv. To use it" in capsys.readouterr().err
-    assert corrected(discover(photos, run, labels=run / "assignments.kept-1.csv")) == {
-        "unlabelled/north/IMG0.jpg": "ibis"
-    }
+    assert [row["path"] for row in table(run / "assignments.csv") if row["category"] == "ibis"] == [NORTH]
+    assert corrected(discover(photos, run)) == {NORTH: "ibis"}
 
 
 def test_a_correction_follows_its_photo_through_keywords_absence_and_a_renamed_class(photos, run, tmp_path):
@@ -201,19 +174,112 @@ def test_the_old_name_of_a_renamed_class_can_be_given_again(photos, run):
         assert corrected(discover(photos, run)) == {"unlabelled/north/IMG0.jpg": "egret"}
 
 
-def test_release_1s_edits_follow_their_photos(photos, run):
-    (run / ".photos" / CONTENTS).unlink()
-    (run / ".assignments.csv.seen").unlink()
-    (run / "edits.csv").write_text("path,label,parent,replaced\nunlabelled/north/IMG0.jpg,ibis,root,\n")
-    edit(run / "assignments.csv", {"unlabelled/south/IMG1.jpg": "stork"})
-    away = (photos / "unlabelled/north").rename(run.with_name("away"))
-    (photos / "unlabelled/south").rename(photos / "unlabelled/north")
-    assert corrected(discover(photos, run)) == {"unlabelled/north/IMG1.jpg": "stork"}
-    away.rename(photos / "unlabelled/south")
-    assert corrected(discover(photos, run)) == {
-        "unlabelled/south/IMG0.jpg": "ibis",
-        "unlabelled/north/IMG1.jpg": "stork",
-    }
+def test_edits_csv_does_what_it_says_when_it_is_edited_or_deleted(photos, run):
+    edit(run / "assignments.csv", {NORTH: "ibis", SOUTH: "stork", "heron/IMG1.jpg": "egret"})
+    discover(photos, run)
+    lines = (run / "edits.csv").read_text().replace(",ibis,", ",crane,").splitlines()
+    lines = [line for line in lines if "stork" not in line] + ["unlabelled/south/IMG2.jpg,heron"]
+    (run / "edits.csv").write_text("\n".join(lines))
+    expected = {NORTH: "crane", "heron/IMG1.jpg": "egret", "unlabelled/south/IMG2.jpg": "heron"}
+    assert corrected(discover(photos, run)) == expected == corrected(discover(photos, run))
+    shutil.copy(run / "edits.csv", kept := run.with_name("kept.csv"))
+    (run / "edits.csv").unlink()
+    assert corrected(discover(photos, run)) == {} and not (run / "edits.csv").exists()
+    assert corrected(discover(photos, run, labels=kept)) == expected
+
+
+def test_an_edit_can_be_taken_back_in_its_table_and_made_again(photos, run):
+    issued = shutil.copy(run / "assignments.csv", run.with_name("issued.csv"))
+    for changes in ({NORTH: "ibis"}, {}, {NORTH: "ibis"}):
+        assert corrected(discover(photos, run, labels=edit(issued, changes, run.with_name("mine.csv")))) == changes
+
+
+@pytest.mark.parametrize("last", ["table", "folder"])
+def test_of_an_edit_and_a_move_the_later_counts(photos, run, last):
+    edit(run / "assignments.csv", {NORTH: "ibis"})
+    moved = (photos / NORTH).rename(photos / "egret/moved.jpg").stat().st_ctime
+    os.utime(run / "assignments.csv", (moved, moved + (5 if last == "table" else -5)))
+    assert discover(photos, run)["egret/moved.jpg"] == {"table": "ibis", "folder": "egret"}[last]
+
+
+def test_two_folders_that_swap_names_keep_their_corrections(photos, run):
+    path = next(row["path"] for row in table(run / "assignments.csv") if row["novel"] == "true")
+    edit(run / "assignments.csv", {path: "heron"})
+    discover(photos, run)
+    for old, new in (("heron", "spare"), ("egret", "heron"), ("spare", "egret")):
+        (photos / old).rename(photos / new)
+    assert corrected(discover(photos, run)) == {path: "egret"}
+
+
+def cut_down(source, changes, out, only=None):
+    rows = [(row["path"], changes.get(row["path"], row["category"])) for row in table(source)]
+    write_table(out, ("path", "category"), [row for row in rows if only is None or row[0] in only])
+    return out
+
+
+def test_a_table_without_its_ids_gives_only_its_edits_or_is_refused(photos, run, tmp_path):
+    first = shutil.copy(run / "assignments.csv", tmp_path / "first.csv")
+    cut_down(first, {NORTH: "ibis"}, run / "assignments.csv")
+    assert corrected(discover(photos, run)) == {NORTH: "ibis"}
+    old = cut_down(first, {SOUTH: "stork"}, tmp_path / "old.csv")
+    assert corrected(discover(photos, run, labels=old)) == {NORTH: "ibis", SOUTH: "stork"}
+    (tmp_path / "other.csv").write_text("path,category\nelsewhere.jpg,heron\n")
+    shutil.rmtree(run / "rounds")
+    for unclear in (tmp_path / "other.csv", cut_down(first, {}, tmp_path / "stale.csv")):
+        with pytest.raises(TaxoscopeError, match="nothing shows whether you or the model chose"):
+            discover(photos, run, labels=unclear)
+    (tmp_path / "said.csv").write_text("path,category,source\nunlabelled/north/IMG2.jpg,crane,user\n")
+    assert corrected(discover(photos, run, labels=tmp_path / "said.csv"))["unlabelled/north/IMG2.jpg"] == "crane"
+
+
+DAMAGE = {
+    "read as Windows-1252": lambda cell: cell.encode().decode("cp1252", "replace"),
+    "saved as ASCII": lambda cell: cell.encode("ascii", "replace").decode(),
+    "dates": lambda cell: {"SEPT2": "02-Sep", "1-2": "02.01.2026"}.get(cell, as_a_number(cell)),
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_a_spreadsheets_damage_is_no_edit(tmp_path, damage):
+    photos, run = make_photos(tmp_path / "photos", ("gr\u00fcn", "\u732b", "SEPT2", "1-2", "rot")), tmp_path / "run"
+    discover(photos, run)
+    assert (run / "assignments.csv").read_bytes().startswith(b"\xef\xbb\xbfpath,")
+    changes = {"rot/IMG0.jpg": "gr\u00fcn", "SEPT2/IMG0.jpg": "rot", "\u732b/IMG1.jpg": "1-2"}
+    edit(run / "assignments.csv", changes, saved=DAMAGE[damage])
+    assert corrected(discover(photos, run)) == changes
+
+
+def test_a_deleted_photo_leaves_with_its_last_round_and_no_copy_has_metadata(photos, run):
+    (exif := Image.Exif())[0x010F] = "PRIVATE-CAMERA"
+    for name in ("nest.jpg", "nest.png"):
+        Image.open(picture(photos / name, 70 + len(name) + name.count("j"))).save(photos / name, exif=exif)
+    pixels = (raw := (photos / "nest.jpg").read_bytes())[raw.index(b"\xff\xda") :]
+    (photos / "nest.jpg").write_bytes(raw + b"PRIVATE-CAMERA's video")
+    picture(photos / "stays.jpg", 80)
+    discover(photos, run)
+
+    def holders(content):
+        return [path for path, stored in snapshot(run).items() if stored and content in stored]
+
+    assert holders(pixels) and not holders(b"PRIVATE-CAMERA")
+    (photos / "nest.jpg").unlink()
+    discover(photos, run)
+    assert holders(pixels)
+    shutil.rmtree(run / "rounds")
+    assert "stays.jpg" in discover(photos, run) and not holders(pixels) and not holders(b"nest.jpg")
+    DiscoveryRun(run).shards().verify()
+
+
+def test_sorting_into_folders_beside_a_kept_table_is_refused_until_the_user_chooses(photos, tmp_path):
+    run, own = tmp_path / "other", tmp_path / "own.csv"
+    own.write_text("path,label\nheron/IMG0.jpg,a\negret/IMG0.jpg,b\n")
+    discover(photos, run, labels=own)
+    (photos / "ibis").mkdir()
+    (photos / NORTH).rename(photos / "ibis/0.jpg")
+    with pytest.raises(TaxoscopeError, match=f"folders 'ibis'.*--labels none.*--labels {own}"):
+        discover(photos, run)
+    assert discover(photos, run, labels=own)["ibis/0.jpg"] is None is discover(photos, run)["ibis/0.jpg"]
+    assert discover(photos, run, labels=Path("none"))["ibis/0.jpg"] == "ibis"
 
 
 def test_a_users_own_table_follows_its_photos_and_goes_on_under_edits(photos, tmp_path):
@@ -227,7 +293,7 @@ def test_a_users_own_table_follows_its_photos_and_goes_on_under_edits(photos, tm
     picture(photos / "later.jpg", 60)
     for _ in range(2):  # the same command again resumes
         assert corrected(discover(photos, run)) == expected | {"heron/IMG0.jpg": "d", "later.jpg": "c"}
-    assert len(Run(run).earlier()) == 2
+    assert len(DiscoveryRun(run).earlier()) == 2
 
 
 def as_a_number(cell):
@@ -300,7 +366,7 @@ def test_someone_elses_folder_is_refused_untouched(photos, tmp_path, files):
 
 
 def test_a_users_files_outlive_an_unfinished_round(photos, run):
-    for name in ("results.json", ".issued.csv"):
+    for name in ("results.json", ".answers.npz"):
         (run / name).unlink()
     (run / "checkpoints/step-3").mkdir(parents=True)
     (run / "checkpoints/notes.txt").write_text("mine")
@@ -310,7 +376,7 @@ def test_a_users_files_outlive_an_unfinished_round(photos, run):
 
 
 def test_a_second_command_is_refused_while_the_first_works(photos, run):
-    with holding(Run(run)), pytest.raises(TaxoscopeError, match="Another `discover` is working"):
+    with run_lock(DiscoveryRun(run)), pytest.raises(TaxoscopeError, match="Another `discover` is working"):
         discover(photos, run)
 
 

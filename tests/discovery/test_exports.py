@@ -11,19 +11,18 @@ import sys
 import tarfile
 from pathlib import Path
 
+import numpy as np
 import pytest
 import stand_in
 from helpers import ROOT, ancestry, command, picture, table
 from PIL import ExifTags, Image
-from safetensors.numpy import save_file
 
 from taxoscope import TaxoscopeError
 from taxoscope.data.shards.opening import open_source
 from taxoscope.data.sources.camera_traps import read_camera_traps
-from taxoscope.data.sources.tables import write_table
 from taxoscope.discovery.exports import placing
-from taxoscope.discovery.exports.answers import Answer
 from taxoscope.launcher.api import export
+from taxoscope.records.round_files import Inputs, ModelAnswers
 
 needs_exiftool = pytest.mark.skipif(not shutil.which("exiftool"), reason="needs ExifTool")
 ODD = '<a> & "b"|c/d\x07é'
@@ -43,11 +42,22 @@ def issue(answers):
         if not os.path.exists(f"photos/{path}"):
             picture(Path("photos", path), seed, size=(16, 12))
     stand_in.discover("photos", Path("run"))
-    usual = {"novel": False, "confidence": 0.75, "parent": "birds", "node": "birds"}
     spelled = {path.encode(errors="backslashreplace").decode(): row for path, row in answers.items()}
-    rows = [Answer(path=path, **usual | row).model_dump().values() for path, row in sorted(spelled.items())]
-    write_table(Path("run/.issued.csv"), list(Answer.model_fields), [map(str, row) for row in rows])
-    save_file({}, "run/model.safetensors", {"taxoscope": json.dumps({"format": 1, "taxonomy": TREE})})
+    inputs, stored = Inputs.load(Path("run/.inputs.json")), ModelAnswers.load(Path("run/.answers.npz"))
+    rows = [{"confidence": 0.75, "unfamiliar": False, "quality": ""} | spelled[path] for path in inputs.paths]
+    names = list(dict.fromkeys(["heron", *(row["category"] for row in rows)]))
+    edges = [*TREE, *(("birds", name) for name in names if name not in {child for _, child in TREE})]
+    category = np.array([names.index(row["category"]) for row in rows])
+    stored._replace(
+        ids=np.array(names),
+        names=np.array(names),
+        edges=np.array(edges),
+        category=category,
+        ranked=category[:, None],
+        chances=np.ones((len(rows), 1)),
+        copy_of=np.array([inputs.paths.index(row["duplicate_of"]) if "duplicate_of" in row else -1 for row in rows]),
+        **{key: np.array([row[key] for row in rows]) for key in ("confidence", "unfamiliar", "quality")},
+    ).save(Path("run/.answers.npz"))
 
 
 @pytest.fixture(autouse=True)

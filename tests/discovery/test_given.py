@@ -1,22 +1,18 @@
 """A rerun keeps what it was given until told otherwise."""
 
-import json
 import os
-import shutil
-import tarfile
 from contextlib import chdir
 
 import pytest
 import torch
-from helpers import ROOT, picture
-from stand_in import discover
-from test_corrections import make_photos
+from helpers import picture
+from stand_in import discover, make_photos
 
-import taxoscope
 from taxoscope import TaxoscopeError
 from taxoscope.data.shards import Shards
-from taxoscope.discovery import given
+from taxoscope.discovery import options as given
 from taxoscope.launcher.cli import app
+from taxoscope.records.rounds import DiscoveryRun
 from taxoscope.records.run import Run
 from taxoscope.trainer import recipes
 
@@ -77,25 +73,26 @@ def test_a_tree_follows_its_file_outlives_it_and_can_be_dropped(again, tmp_path)
         again()
         assert edges() == [("waders", "egret"), ("waders", "heron")]
         tree.unlink(missing_ok=True)
-    assert len(Run(tmp_path / "run").earlier()) == 1
+    assert len(DiscoveryRun(tmp_path / "run").earlier()) == 1
     for options in ({"taxonomy": type(tree)("none")}, {}):
         again(**options)
         assert edges() is None
 
 
-def test_a_table_follows_its_file_outlives_it_and_gives_way_to_folders_when_told(again, tmp_path, capsys):
+def test_a_table_follows_its_file_outlives_it_and_gives_way_to_folders_when_told(again, tmp_path):
     def labelled(**options):
         return {path: label for path, label in again(**options).items() if label}
 
     (own := tmp_path / "own.csv").write_text("path,label\nheron/IMG0.jpg,a\n")
     again(labels=own)
     own.write_text("path,label\nheron/IMG0.jpg,b\n")
-    assert labelled() == {"heron/IMG0.jpg": "b"} and "put into" not in capsys.readouterr().err
+    assert labelled() == {"heron/IMG0.jpg": "b"}
     own.unlink()
     (tmp_path / "photos/stork").mkdir()
     (tmp_path / "photos/unlabelled/north/IMG0.jpg").rename(tmp_path / "photos/stork/IMG0.jpg")
-    assert labelled() == {"heron/IMG0.jpg": "b"}
-    assert "1 photos have been put into the folders 'stork'" in capsys.readouterr().err
+    with pytest.raises(TaxoscopeError, match="put into the folders 'stork'"):
+        labelled()
+    assert labelled(labels=tmp_path / "run/.labels.csv") == {"heron/IMG0.jpg": "b"} == labelled()
     assert labelled(labels=type(own)("none")) == labelled() and labelled()["stork/IMG0.jpg"] == "stork"
 
 
@@ -127,22 +124,3 @@ def test_a_run_keeps_its_backbone_and_view_whatever_the_defaults_become(again, t
     assert found() == ["facebook/dinov2-base", crop]
     again("model.backbone=default")
     assert found() == ["facebook/dinov2-small", crop]
-
-
-def test_a_run_of_release_1_stays_finished_and_whole(tmp_path, capsys):
-    with tarfile.open(ROOT / "tests/released/format-1.tar.xz") as tar:
-        tar.extractall(tmp_path)
-    run = tmp_path / "discover"
-    config = json.loads((run / "config.json").read_text())
-    config["train"]["steps"] = 300  # as if nobody had asked for training
-    (run / "config.json").write_text(json.dumps(config))
-    model = (run / "model.safetensors").read_bytes()
-    with chdir(tmp_path):
-        for overrides in (["model.backbone=./vit", "model.image_size=32", "train.batch_size=8"], []):
-            taxoscope.discover("photos", run, overrides=overrides)
-            assert "already finished" in capsys.readouterr().err
-        for name in ("ibis", "stork"):
-            shutil.copytree("labelled/test/class00" if name == "ibis" else "labelled/test/class01", f"photos/{name}")
-            assert taxoscope.discover("photos", run)["step"] == 0
-    assert (run / "rounds/1/model.safetensors").read_bytes() == model and Run(run).config().model.backbone == "./vit"
-    assert taxoscope.evaluate(run / "rounds/1")["step"] == 300

@@ -162,7 +162,7 @@ leave(0)
 @pytest.mark.parametrize(("stop", "status", "message"), [(0, 2, "Every photo in"), (1, 75, "Stopped before training")])
 def test_every_rank_gets_what_ended_the_packing(tmp_path, stop, status, message):
     photo(tmp_path / "photos/heron/1.png", 1, 0)
-    prelude = "import signal, taxoscope.discovery.rounds as rounds\nrounds._pack = lambda *_: signal.raise_signal(15)"
+    prelude = "import signal, taxoscope.discovery.rounds as rounds\nrounds._plan = lambda *_: signal.raise_signal(15)"
     with Launch("discover", tmp_path / "photos", "--run", tmp_path / "run", count=2, prelude=prelude * stop) as launch:
         statuses, said = launch.wait_for_all()
     assert statuses == [status] * 2 and said.count(message) == 1 and "Traceback" not in said, said

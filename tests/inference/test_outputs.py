@@ -8,10 +8,10 @@ from forked import forked
 from helpers import photo, table
 
 from taxoscope import TaxoscopeError
-from taxoscope.discovery.given import Given
-from taxoscope.discovery.rounds import holding, open_round
+from taxoscope.discovery.options import Arguments
+from taxoscope.discovery.rounds import open_round, run_lock
 from taxoscope.launcher import api
-from taxoscope.records.run import Run
+from taxoscope.records.rounds import DiscoveryRun
 
 
 @pytest.fixture
@@ -66,16 +66,14 @@ def test_export_and_report_keep_what_they_did_not_write(run, tmp_path, capsys):
     assert "kept as" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("remembered", [True, False])
-def test_only_the_edited_rows_of_predictions_become_labels(discovered, run, new, tmp_path, remembered):
+def test_only_the_edited_rows_of_predictions_become_labels(discovered, run, new, tmp_path):
     photos = shutil.copytree(discovered / "photos", tmp_path / "photos")
     rows = table(out := api.predict(run, new, tmp_path / "out.csv"))
-    if not remembered:
-        shutil.rmtree(f"{os.environ['TAXOSCOPE_CACHE']}/predictions")
+    shutil.rmtree(f"{os.environ['TAXOSCOPE_CACHE']}/predictions")
 
     def labelled():
-        with holding(Run(run)):
-            job = open_round(Given(str(photos), out), Run(run), 1)
+        with run_lock(DiscoveryRun(run)):
+            job = open_round(Arguments(str(photos), out), DiscoveryRun(run), 1)
         paths, pools = list(job.shards.paths()), job.split.pools
         return {paths[n]: pools.known[pools.labels[n]] for n in pools.labelled if paths[n].startswith("unlabelled")}
 
@@ -83,4 +81,4 @@ def test_only_the_edited_rows_of_predictions_become_labels(discovered, run, new,
     out.write_text(out.read_text().replace(rows[0]["category"], "ibis", 1))
     assert labelled() == {}  # the corrected photo is not here yet, and its namesake is another
     new.rename(photos / "unlabelled/later")
-    assert labelled() == ({"unlabelled/later/0-10.png": "ibis"} if remembered else {})
+    assert labelled() == {"unlabelled/later/0-10.png": "ibis"}

@@ -15,10 +15,10 @@ import torch
 
 import taxoscope
 from taxoscope.discovery.review import actions
-from taxoscope.discovery.review.desk import Desk
+from taxoscope.discovery.review.session import ReviewSession
 from taxoscope.inference.stored import load_model, save_model
 from taxoscope.launcher import api
-from taxoscope.records.run import Run
+from taxoscope.records.rounds import DiscoveryRun
 
 sys.path.append(str(Path(__file__).parents[1]))
 from helpers import photo_folder, unsorted_photos
@@ -57,10 +57,10 @@ def make_everything():
     for seed in (1, 0):  # so that there is an earlier round
         taxoscope.discover("photos", "discover", overrides=VIT | {"seed": seed})
     shutil.copytree("discover", "reviewed")
-    desk = Desk(Run(Path("reviewed")), None)
-    desk.act(desk.stamp, lambda sorting: actions.rename(sorting, "novel-001", "ibis"))
-    desk.act(desk.stamp, lambda sorting: actions.place(sorting, "ibis", "waders"))
-    desk.act(desk.stamp, lambda sorting: actions.reject(sorting, [sorting.round.paths.index("unlabelled/0-5.png")]))
+    page = ReviewSession(DiscoveryRun(Path("reviewed")), None)
+    page.act(page.stamp, lambda current, _: actions.rename(current, "novel-001", "ibis"))
+    page.act(page.stamp, lambda current, _: actions.place(current, "ibis", "waders"))
+    page.act(page.stamp, lambda current, _: actions.reject(current, [current.paths.index("unlabelled/0-5.png")]))
     for run in ("tida", "taxogcd", "self_training", "discover"):
         api.predict(run, "photos", f"{run}.csv")
 

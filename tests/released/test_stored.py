@@ -16,9 +16,10 @@ from safetensors.numpy import load_file, save_file
 import taxoscope
 from taxoscope import TaxoscopeError
 from taxoscope.data.shards import Shards
-from taxoscope.discovery.review.desk import Desk
+from taxoscope.discovery.review import actions
+from taxoscope.discovery.review.session import ReviewSession
 from taxoscope.launcher import api
-from taxoscope.records.run import Run
+from taxoscope.records.rounds import DiscoveryRun
 
 
 @pytest.fixture(params=sorted(Path(__file__).parent.glob("format-*.tar.xz")), ids=lambda path: path.name)
@@ -45,7 +46,9 @@ def test_a_run_predicts_and_scores_as_it_did(stored, run):
         [row[key] for key in ("path", "category", "parent")] for row in before
     ]
     assert [row["confidence"] for row in rows] == pytest.approx([float(row["confidence"]) for row in before], abs=0.02)
-    assert taxoscope.evaluate(stored / run)["all"] == json.loads((stored / run / "results.json").read_text())["all"]
+    scores, results = taxoscope.evaluate(stored / run), json.loads((stored / run / "results.json").read_text())
+    compared = "estimate" if run == "discover" else "all"  # test_corrected.py has rounds with scores.
+    assert scores[compared] == results[compared] is not None
     assert api.compare(stored / run)[0]["count"] == 1
 
 
@@ -53,11 +56,12 @@ def test_a_run_predicts_and_scores_as_it_did(stored, run):
 def test_what_format_2_added_opens(stored):
     test_a_run_predicts_and_scores_as_it_did(stored, "self_training")
     assert len(taxoscope.load(stored / "discover/rounds/1").predict(stored / "photos")) == 30
-    desk = Desk(Run(stored / "reviewed"), None)
-    assert desk.sorting.parent("ibis") == "waders" and list(desk.sorting.rejected.values()) == [["heron"]]
-    for entry in (3, 2, 1):
-        desk.undo(desk.stamp, entry)
-    assert desk.sorting.pending == 0 and "ibis" not in desk.sorting.names
+    page = ReviewSession(DiscoveryRun(stored / "reviewed"), None)
+    assert page.current.parent("ibis") == "waders" and list(page.current.rejected.values()) == [["heron"]]
+    assert page.current.labelled.sum() == 6 and page.current.sizes[page.current.numbers["ibis"]] == 10
+    for _ in range(3):
+        page.act(page.stamp, lambda current, _: actions.undo(current, current.said.done[-1]))
+    assert page.current.pending == 0 and "ibis" not in page.current.names
 
 
 def test_a_checkpoint_resumes(stored, rank):

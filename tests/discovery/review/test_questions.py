@@ -8,9 +8,9 @@ import torch.nn.functional as F
 from benchmarks.questions import errors
 from benchmarks.reviewer import at_random, by_questions, next_round, reviewing
 from benchmarks.tasks import Task
+from taxoscope.discovery.annotations.replay import replay
 from taxoscope.discovery.review import actions
 from taxoscope.discovery.review.pairs import pairs
-from taxoscope.discovery.review.sorting import Sorting
 
 
 @pytest.fixture(scope="module")
@@ -32,15 +32,15 @@ def test_answers_remove_half_of_the_errors_and_far_more_than_random_labels(task)
 
 def test_a_new_category_is_compared_with_others_until_it_is_named(task):
     def after(change):
-        return Sorting(sorting.round, sorting.edits | change.edits, {})
+        return replay(current.round, [*current.said.events, change.event])
 
     def compared():
-        return {sorting.names[pair.categories[0]] for pair in pairs(sorting)}
+        return {current.names[pair.categories[0]] for pair in pairs(current)}
 
-    sorting = next_round(task)
-    first, second, *others = new = sorting.names[5:]
-    assert not actions.keep_apart(sorting, [first, second]).edits
-    sorting = after(actions.confirm(sorting, [int(sorting.members(5)[0])]))
+    current = next_round(task)
+    first, second, *others = new = current.names[5:]
+    assert not actions.keep_apart(current, [first, second]).event.labels
+    current = after(actions.confirm(current, [int(current.members(5)[0])]))
     assert compared() == set(new)
-    sorting = after(actions.rename(sorting, first, "heron"))
+    current = after(actions.rename(current, first, "heron"))
     assert compared() == {second, *others}
