@@ -40,7 +40,7 @@ SIZES = [
     "checkpoint.keep=1",
     "tracking.enabled=false",
 ]
-
+SHORT = ["method.initialise=data", "method.backbone_rate=0.03"]  # which the papers' methods need in so few steps
 
 ADAPTATIONS = {
     "taxogcd": {"adapted": False},
@@ -73,6 +73,7 @@ def k_means(run: Path, seed: int) -> dict[str, Any]:
 
 
 def _trained(shards: str, run: Path, data: str, method: str, overrides: list[str]) -> dict[str, Any]:
+    overrides = [*SHORT * (method != "taxoscope"), *overrides]
     rows = {method: taxoscope.train(f"{data}_{method}", shards, run, overrides=overrides)}
     for name, cumulative in ADAPTATIONS.get(method, {}).items():
         rows[f"{method}_{name}"] = taxoscope.evaluate(run, adapt=True, cumulative=cumulative)

@@ -43,7 +43,7 @@ def errors(task: Task, current: Assignments) -> int:
 
 def _is_mixed(task: Task, round: Round) -> np.ndarray:
     counts = np.zeros((len(round.names), len(task.classes)), int)
-    np.add.at(counts, (round.category, task.truth), 1)
+    np.add.at(counts, (round.issued, task.truth), 1)
     return 5 * np.sort(counts, axis=1)[:, -2] >= counts.sum(axis=1).clip(1)
 
 
@@ -76,7 +76,7 @@ def fit(tasks: list[Task]) -> dict[str, object]:
     for task in tasks:
         found = (first := next_round(task)).round
         rows, seen = found.features, found.surveyed
-        terms = mixing.terms(rows[seen], found.category[seen], found.confidence[seen], len(found.names))
+        terms = mixing.terms(rows[seen], found.issued[seen], found.model.confidence[seen], len(found.names))
         examples["mixing"].append((terms[terms[:, 4] > 0], _is_mixed(task, found)[terms[:, 4] > 0]))
         later = [current for _, current in reviewing(task, first, by_questions, ANSWERS - 1)]
         for current in [first, *later[3::9]]:

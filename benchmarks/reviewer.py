@@ -38,7 +38,8 @@ Policy = Callable[[Task, Assignments, list[list[str]]], Answer]
 def next_round(task: Task, last: Assignments | None = None) -> Assignments:
     """As `discover` would make it, from the task's labels and the corrections since."""
     own, events = [task.classes[label] if label >= 0 else "" for label in task.labels], last.said.events if last else []
-    paths, said = list(map(str, range(count := len(own)))), Statements(events)
+    count, said = len(own), Statements(events)
+    paths = list(map(str, range(count)))
     given = [said.labels.get(path, label) for path, label in zip(paths, own, strict=True)]
     anchors = {int(path): id for path, id in choose_anchors(last, set(paths)).items()} if last else {}
     ids = {said.name(id): id for id in sorted({*given, *anchors.values()} - {""})}

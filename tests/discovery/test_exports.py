@@ -347,7 +347,8 @@ def test_the_command_exports_a_run_of_release_1_without_torch():
 def test_an_earlier_round_has_its_own_tree():
     issue(ANSWERS)
     issue(ANSWERS | {"new.png": {"category": "ibis"}})
-    whole = json.dumps({"format": 1, "taxonomy": [("root", "group-1"), ("group-1", "heron")]})
-    save_file({}, "run/rounds/1/model.safetensors", {"taxoscope": json.dumps({"format": 2, "whole": whole})})
+    stored = ModelAnswers.load(file := Path("run/rounds/1/.answers.npz"))
+    edges = [("root", "group-1"), *(("group-1", name) for name in stored.names)]
+    stored._replace(edges=np.array(edges)).save(file)
     export("run/rounds/1", "out", format="xmp")
     assert len(files("out")) == 5 and ">Taxoscope|group-1|heron<" in Path("out/heron/a.jpg.xmp").read_text()

@@ -220,7 +220,8 @@ def test_a_doubtful_label_shows_the_evidence_against_it_until_it_is_confirmed(ru
     page = opened(run)
     do(page, "move", photos=ids(page, 0, [9]), to=names[1])
     next_round(discover, page)
-    assert views.listed(page, None, "labels").tolist() == (photo := ids(page, 0, [9]))
+    photo = ids(page, 0, [9])
+    assert views.listed(page, None, "labels").tolist() == photo
     details, (row,) = views.details(page, photo[0]), table(run / "doubtful_labels.csv")
     assert details["alternatives"][0] == {"name": names[0], "chance": pytest.approx(float(row["confidence"]), abs=1e-4)}
     assert {near["category"] for near in details["nearest"]} == {names[0]}
