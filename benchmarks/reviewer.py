@@ -43,7 +43,8 @@ def next_round(task: Task, last: Assignments | None = None) -> Assignments:
     given = [said.labels.get(path, label) for path, label in zip(paths, own, strict=True)]
     anchors = {int(path): id for path, id in choose_anchors(last, set(paths)).items()} if last else {}
     ids = {said.name(id): id for id in sorted({*given, *anchors.values()} - {""})}
-    numbers = {name: number for number, name in enumerate(known := sorted(ids))}
+    known = sorted(ids)
+    numbers = {name: number for number, name in enumerate(known)}
     labels = torch.tensor([numbers.get(said.name(anchors.get(image, id)), -1) for image, id in enumerate(given)])
     before = None
     if last:
