@@ -52,8 +52,8 @@ class Plan:
             run.refuse_foreign()
         own = [{}] if seeds is None else [{"seed": seed} for seed in seeds]
         self.configs = list(map(configure, self.runs, own))
-        for config, run in zip(self.configs, self.runs, strict=True):
-            check_start(config, run, ranks)
+        for config in self.configs:
+            check_start(config, ranks)
         self.data, self.in_place, self.index = Data(data), is_read_in_place(data), folder / INDEX
         # Once a run has begun on the data, tars that have changed are refused, and not indexed anew.
         self.fixed = any(run.started and (run.record().get("index") or not names_tars(data)) for run in self.runs)

@@ -5,8 +5,8 @@ import hashlib
 import itertools
 import json
 import os
+import traceback
 import uuid
-from contextlib import suppress
 
 import numpy as np
 from helpers import picture, table
@@ -99,10 +99,12 @@ def killed_at(moment, work):
             return lambda *arguments, **options: os._exit(9) if next(calls) == moment else call(*arguments, **options)
 
         os.rename, os.replace, os.unlink = fatal(os.rename), fatal(os.replace), fatal(os.unlink)
-        with suppress(BaseException):
+        try:
             work()
             os._exit(0)
-        os._exit(1)
+        finally:
+            traceback.print_exc()
+            os._exit(1)
     status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
     assert status in (0, 9)
     return status == 9

@@ -112,14 +112,13 @@ def as_stored(config: Config, typed: Overrides, run: Run, trust_code: bool) -> C
     return resumed
 
 
-def check_start(config: Config, run: Run, ranks: int) -> None:
+def check_start(config: Config, ranks: int) -> None:
     """Refuse what can be refused before the data is opened."""
     if config.train.batch_size < ranks:
         raise TaxoscopeError(
             f"train.batch_size={config.train.batch_size} is smaller than the {ranks} ranks that share it. "
             "Raise it, or use fewer ranks."
         )
-    run.refuse_foreign()
 
 
 def label_key_for(data: str, given: str | None, runs: list[Run]) -> str | None:
@@ -135,7 +134,8 @@ def label_key_for(data: str, given: str | None, runs: list[Run]) -> str | None:
 
 def prepare(config: Config, data: str | Data, folder: Path, ranks: int) -> Job:
     """`data` names a folder that `pack` wrote, or is what `make_ready` returned."""
-    check_start(config, run := Run(folder), ranks)
+    check_start(config, ranks)
+    run = Run(folder)
     shards = (Data(data) if isinstance(data, str) else data).open(expected=run.started)
     shards.verify(VERIFIED_BYTES)
     split = draw_split(shards, config.split, needs_labels=not config.method.needs_guide)

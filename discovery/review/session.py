@@ -34,12 +34,13 @@ class ReviewSession:
         self.update: Update | None = None
         self.changed: dict[int, str | None] = {}  # by the last update: each photo's earlier category
         self.changes: dict[str, Any] | None = None
-        self.pictures, self._folders, self._timer = "", list[Path](), threading.Timer(PAUSE, self.write_tables)
+        self.pictures, self._timer = "", threading.Timer(PAUSE, self.write_tables)
+        self._seen: object = self._signature()
         self._read()
         self.folder = find_originals(run, self.current, photos)
         if all(self.current.round.inputs.own):
             raise TaxoscopeError(f"Every photo of {run.folder} has its label already, so there is nothing to review.")
-        self._watch()
+        self._watch_photos()
 
     @property
     def current(self) -> Assignments:
@@ -51,13 +52,12 @@ class ReviewSession:
         return f"{self.pictures}.{len(self.current.said.events)}"
 
     def _signature(self) -> object:
-        """A file that moves changes its folder."""
-        run = self.run
-        return signature([run.log_file, run.results_file, *run.tables, run.rounds, *self._folders])
+        return signature([self.run.log_file, self.run.results_file, *self.run.tables, self.run.rounds])
 
-    def _watch(self) -> None:
+    def _watch_photos(self) -> None:
+        """A file that moves changes its folder."""
         self._folders = [self.folder / name for name in {*map(os.path.dirname, self.current.paths)}]
-        self._seen = self._signature()
+        self._folders_seen = signature(self._folders)
 
     def _show(self) -> None:
         """Follow the round that the current answer rests on."""
@@ -82,13 +82,16 @@ class ReviewSession:
             self.write_tables()
 
     def _follow(self) -> None:
-        if self.updating or not self.run.finished or (now := self._signature()) == self._seen:
+        if self.updating or not self.run.finished:
+            return
+        if (now := self._signature()) == self._seen and signature(self._folders) == self._folders_seen:
             return
         before = self.current
         self._read()
         if self.current.round.number > before.round.number and self.current.said.rounds != before.said.rounds:
             self.changed, self.changes = what_changed(before, self.current)
         self._seen = now
+        self._watch_photos()
 
     def act(self, stamp: str, decide: Callable[[Assignments, Assignments], Change]) -> dict[str, str]:
         """Record what `decide` makes of the current answer and of the one that the page's `stamp` names."""
@@ -113,10 +116,10 @@ class ReviewSession:
             self._timer.cancel()
             if len(current.paths) <= WRITTEN_AT_ONCE:
                 publish_answers(self.run, self.current)
-                self._watch()
             else:
-                self._seen, self._timer = self._signature(), threading.Timer(PAUSE, self.write_tables)
+                self._timer = threading.Timer(PAUSE, self.write_tables)
                 self._timer.start()
+            self._seen = self._signature()
         return {"said": change.said or change.event.text, "category": change.category}
 
     def write_tables(self) -> None:
@@ -126,7 +129,7 @@ class ReviewSession:
                 self._follow()
                 self._corrections.save()
                 publish_answers(self.run, self.current)
-                self._watch()
+                self._seen = self._signature()
 
     def close(self) -> None:
         if self._timer.is_alive():
