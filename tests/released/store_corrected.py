@@ -59,7 +59,7 @@ def make():
             ("place", "train/unlabelled/2-0.png", {"to": "waders"}),
             ("reject", "train/unlabelled/1-6.png", {}),
         )
-    taxoscope.discover("photos", "run", overrides=settings)
+    taxoscope.discover("photos", "run", labels=None if HAS_PAGE else "run/assignments.csv", overrides=settings)
     if HAS_PAGE:
         on_the_page(("move", "train/unlabelled/0-7.png", {"to": "stork"}))
     type_into_table({"train/unlabelled/1-8.png": "heron"})
