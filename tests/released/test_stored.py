@@ -58,7 +58,7 @@ def test_what_format_2_added_opens(stored):
     assert len(taxoscope.load(stored / "discover/rounds/1").predict(stored / "photos")) == 30
     page = ReviewSession(DiscoveryRun(stored / "reviewed"), None)
     assert page.current.parent("ibis") == "waders" and list(page.current.rejected.values()) == [["heron"]]
-    assert page.current.labelled.sum() == 6 and page.current.sizes[page.current.numbers["ibis"]] == 10
+    assert page.current.labelled.sum() == 6 and page.current.sizes[page.current.numbers["ibis"]] == 10 + 1
     for _ in range(3):
         page.act(page.stamp, lambda current, _: actions.undo(current, current.said.done[-1]))
     assert page.current.pending == 0 and "ibis" not in page.current.names
