@@ -113,7 +113,7 @@ def run_round(job: Job, group: Group, told_to_stop: ToldToStop) -> None:
     with opened(job, group) as start:
         inputs = _inputs(job, run) if group.first else None
         backbone, loader = _embedded(job, run, group, told_to_stop)
-        findings = surveyed(job, run, inputs, group, loader)
+        findings = surveyed(job, run, group, loader)
         classes = job.config.classes if isinstance(job.config.classes, int) else findings.estimate["classes"]
         config = job.config.model_copy(update={"classes": max(classes, job.config.method.fewest_classes)})
         job = job._replace(config=config, estimate=findings.estimate, guide=findings.guide())

@@ -93,7 +93,7 @@ def _own_labels(
     if not (options.table or (options.keeps_table and run.labels_file.exists())):
         return None
     current = corrections.current if corrections.has_answers else None
-    earlier = current and Scan(scan.root, current.paths, current.round.inputs.contents, None)
+    earlier = Scan(scan.root, current.paths, current.round.inputs.contents, None) if current else None
     rows = label_by_table(source, scan, options.table, run.labels_file, earlier)
     if earlier and options.keeps_table:
         refuse_sorting(scan, source, earlier, options.table or run.labels_file)

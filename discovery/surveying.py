@@ -162,12 +162,12 @@ def _survey_round(job: Job, run: DiscoveryRun, inputs: Inputs, loader: Loader, i
     _announce(found.estimate, job, began)
 
 
-def surveyed(job: Job, run: DiscoveryRun, inputs: Inputs | None, group: Group, embedded: Loader) -> Findings:
-    """Return a round's findings. The first rank, which alone has the `inputs`, makes them unless they are stored."""
+def surveyed(job: Job, run: DiscoveryRun, group: Group, embedded: Loader) -> Findings:
+    """Return a round's findings. The first rank makes them, unless they are stored."""
     if not group.control.on_first(run.survey_file.exists):
         _inspect_together(job, group)
         loader, ids = replace(embedded, rank=0, ranks=1), _sample(job)
         with _threads_for(len(ids)):
-            group.control.on_first(lambda: inputs and _survey_round(job, run, inputs, loader, ids))
+            group.control.on_first(lambda: _survey_round(job, run, Inputs.load(run.inputs_file), loader, ids))
     refresh(run.folder)
     return Findings.load(run)

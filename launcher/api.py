@@ -70,14 +70,11 @@ def _dry_run(plan: "Plan", nproc: int | None) -> dict[str, Any]:
     shared = _meeting_folder(plan.runs[0].folder.parent) / f".dry-run-{launch_name()}" if launched_ranks() else None
     if plan.in_place and not (plan.fixed and plan.index.exists()):
         plan.index = spare_index(plan.data.name, plan.label_key, shared)
-    estimate: dict[str, Any]
     if not shared:
-        estimate = run_ranks("estimate", ordered(plan.jobs()[0], plan.data.name), nproc or 1)
-        return estimate
+        return dict(run_ranks("estimate", ordered(plan.jobs()[0], plan.data.name), nproc or 1))
     shared.mkdir(exist_ok=True)
     try:
-        estimate = be_rank(partial(estimating, partial(plan.opened_by, 0)), shared)
-        return estimate
+        return dict(be_rank(partial(estimating, partial(plan.opened_by, 0)), shared))
     finally:
         if is_first_rank():
             shutil.rmtree(shared)

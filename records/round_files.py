@@ -37,7 +37,7 @@ class Inputs(BaseModel):
     def of_shards(cls, shards: Shards, round: int, contents: list[str], labels: list[str]) -> "Inputs":
         """Return the inputs of a round that has no corrections, and whose ids are its classes' names."""
         paths, ids = list(shards.paths()), {name: name for name in shards.manifest.classes}
-        about = {"round": round, "paths": paths, "trained_on": shards.manifest.counts["train"]}
+        about: dict[str, Any] = {"round": round, "paths": paths, "trained_on": shards.manifest.counts["train"]}
         return cls(**about, contents=contents, own=labels, labels=labels, ids=ids)
 
     def save(self, path: Path) -> None:

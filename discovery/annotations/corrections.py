@@ -26,7 +26,7 @@ from .table_edits import edits_in, is_issued
 
 def signature(files: Iterable[Path]) -> list[tuple[int, ...]]:
     """Return what changes whenever one of the files does."""
-    marks = []
+    marks = list[tuple[int, ...]]()
     for file in files:
         with suppress(OSError):
             marks.append(((found := file.stat()).st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns))

@@ -36,7 +36,7 @@ class Assignments:
         self.paths, self.refiled = list(round.paths), dict[int, str]()
         self.own: Ids = self._numbers(*round.own)
         for content, number in said.refiled.items():
-            if number > said.position(round.number) and len(images := round.images.get(content, ())) == 1:
+            if number > said.position(round.number) and len(images := round.images.get(content, [])) == 1:
                 self.paths[images[0]], self.refiled[images[0]] = said.photos[content]
                 self.own[images[0]] = -1 if model.hidden[images[0]] else self._number(self.refiled[images[0]])
         labels = self.own.copy()
@@ -203,8 +203,8 @@ class Assignments:
         return row_id(content, self.round.number, self.said.revisions.get(content, 0), self.names[self.category[image]])
 
     def _node(self, image: int) -> str:
-        round, name = self.round, self.names[self.category[image]]
-        issued, node = round.names[round.model.category[image]], round.tree.names[round.model.node[image]]
+        round, name = self.round, self.names[int(self.category[image])]
+        issued, node = round.names[int(round.model.category[image])], round.tree.names[int(round.model.node[image])]
         if self.labelled[image] or (self.confidence[image] > CONFIDENT and (name != issued or node == issued)):
             return name
         above = self.tree.index.get(node) in self.tree.paths[self.tree.index[name]].tolist()

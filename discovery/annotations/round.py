@@ -98,7 +98,7 @@ class Round:
     def as_events(self) -> list[Event]:
         """Return a log that gives this round's own answers, for a round that is read without its run's."""
         triples = zip(self.inputs.contents, self.inputs.own, self.inputs.labels, strict=True)
-        labels = {content: label for content, own, label in triples if label != own}
+        labels: dict[str, str | None] = {content: label for content, own, label in triples if label != own}
         names = {id: name for id, name in zip(self.ids, self.names, strict=True) if id != name}
         return [Event(origin="round", labels=labels, names=names, round=self.number, categories=self.ids)]
 

@@ -103,7 +103,7 @@ def edits_of_edits(table: Path, current: Assignments, own: bool) -> Event | None
             continue
         gone.discard(content)
         was, place = before.get(content), f"{table}, line {line}"
-        label = repair(cells["label"], was and tidy(was["label"]), line)
+        label = repair(cells["label"], tidy(was["label"]) if was else None, line)
         if said.taken.get(event.table, {}).get(content) == label and not own:
             continue
         if was is None or label != tidy(was["label"]):
