@@ -21,8 +21,9 @@ def entry_type(shape: tuple[int, ...]) -> np.dtype:
 def cache_name(trunk: Backbone, *seen: object) -> str:
     """Of all that decides an entry, but for its image. `seen` says how views are made."""
     name = hashlib.sha256(repr((FORMAT, *seen, trunk.architecture, trunk.mixed_precision)).encode())
-    for weight in trunk.state_dict().values():
-        name.update(weight.cpu().numpy().tobytes())
+    for key, weight in trunk.state_dict().items():
+        if not key.startswith("tail."):
+            name.update(weight.cpu().numpy().tobytes())
     return name.hexdigest()[:16]
 
 

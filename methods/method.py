@@ -1,7 +1,8 @@
 """What the loop asks of a method, and what it gives one."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from types import MappingProxyType
 from typing import Any, ClassVar, NamedTuple, get_args
 
 from torch import Tensor, nn
@@ -60,6 +61,7 @@ class Outcome(NamedTuple):
     terms: Tensor  # weighted, so they sum to the loss; the mean over ranks is the global batch's
     features: Tensor  # of this rank's unlabelled images, detached, to watch for collapse
     choices: Tensor  # the category that the model gives each of them
+    metrics: Mapping[str, Tensor] = MappingProxyType({})  # single numbers to log, each as its mean over ranks
 
 
 class Preparation(NamedTuple):
@@ -134,6 +136,13 @@ class Method(nn.Module, ABC):
             raise TaxoscopeError(f"{name}.__init__ must set self.{missing[0]}. See docs/own_method.md.")
         if not self.streams or not self.streams.keys() <= set(get_args(Pool)):
             raise TaxoscopeError(f"The keys of {name}.streams must be 'labelled', 'unlabelled' or both.")
+        backbone = self.final.backbone
+        if backbone.tail and any(weight.requires_grad for weight in backbone.network.parameters()):
+            raise TaxoscopeError(f"{name} unfreezes the backbone's trunk. Set model.train_blocks=all instead.")
+        if self.settings.cached_views() and not backbone.tail and self.settings.trains_backbone():
+            raise TaxoscopeError(
+                "method.cache_views needs a frozen trunk. Set model.train_blocks to a number, or method.cache_views=0."
+            )
 
     @abstractmethod
     def forward(self, batch: Batch) -> Outcome: ...
@@ -158,3 +167,6 @@ class Method(nn.Module, ABC):
 
     def sweep(self, scan: Scan) -> None:
         """Work over the whole data, every `sweep_every` steps. `scan` yields this rank's share of some ids."""
+
+    def after_training(self, scan: Scan) -> None:
+        """Work after the last checkpoint and before the final scoring. A run that is stopped here does it again."""

@@ -15,6 +15,8 @@ class ModelSettings(Section):
     """The side of the network's input, in pixels."""
     pretrained: bool | None = None
     """Load weights. Default: yes for a hub id, a folder or a timm name with a tag, as in `resnet18.a1_in1k`."""
+    train_blocks: PositiveInt | Literal["all"] | None = None
+    """How many of the last blocks, or a ConvNet's stages, learn. Default: 1 if pretrained, and otherwise `all`."""
     stem: Literal["standard", "3x3", "3x3_pooled"] = "standard"
     """The first layer of a ResNet trained from scratch. The 3x3 forms have stride 1, for small images."""
     widths: tuple[PositiveInt, PositiveInt, PositiveInt, PositiveInt] | None = None
@@ -25,6 +27,13 @@ class ModelSettings(Section):
     """Subtracted from each channel. Pretrained weights bring their own."""
     std: tuple[PositiveFloat, PositiveFloat, PositiveFloat] = (0.229, 0.224, 0.225)
     """Divides each channel. Pretrained weights bring their own."""
+
+    @field_validator("train_blocks", mode="before")
+    @classmethod
+    def _count_or_all(cls, given: object) -> object:
+        if isinstance(given, bool) or not (given in (None, "all") or (str(given).isdecimal() and int(str(given)))):
+            raise ValueError("give a whole number from 1, or all")
+        return given
 
 
 class Setup(NamedTuple):
@@ -54,12 +63,26 @@ class MethodSettings(Section):
         """The views of each image for which the frozen backbone's output is stored, and stands in for the image."""
         return 0
 
+    def trains_backbone(self) -> bool:
+        """Whether any of the backbone learns, so that `model.train_blocks` applies."""
+        return True
+
     def has_tree_head(self) -> bool:
         """Whether the classifier's own `nodes` say how specific an answer is."""
         return False
 
 
-class PretrainedSettings(MethodSettings):
+class CacheSettings(MethodSettings):
+    """The settings of a method whose views may be the frozen trunk's cached output, in place of images."""
+
+    cache_views: int = Field(default=0, ge=0, le=64)
+    """Store the frozen trunk's output for this many fixed views of each image."""
+
+    def cached_views(self) -> int:
+        return self.cache_views
+
+
+class PretrainedSettings(CacheSettings):
     """How TIDA and the GCD methods treat a pretrained backbone."""
 
     backbone_rate: Share = 0.03
@@ -75,9 +98,6 @@ class PretrainedSettings(MethodSettings):
         if count == 1:
             raise ValueError("a step compares two views, so give 0, or 2 and more")
         return count
-
-    def cached_views(self) -> int:
-        return self.cache_views
 
 
 class TidaSettings(PretrainedSettings):
@@ -114,8 +134,6 @@ class TidaSettings(PretrainedSettings):
     """`depleted` expects fewer unlabelled images of known classes, if labels were hidden. `estimated` suits tails."""
     imbalance: Annotated[float, Field(ge=1)] = 1.0
     """The expected ratio of the largest class to the smallest."""
-    last_block_only: bool = True
-    """Of a pretrained ViT, train the last block and no other."""
     ema_decay: Share = 0.999
     """Of the averaged weights that are evaluated. Early steps use (1 + step) / (10 + step) if that is less."""
 
@@ -193,7 +211,7 @@ class GcdSettings(PretrainedSettings):
 class DiscoverSettings(MethodSettings):
     name: Literal["discover"] = "discover"
     finetune: bool = False
-    """Train the head and the ViT's last block, for `train.steps` or else 300. It runs the backbone, so wants a GPU."""
+    """Train the head and `model.train_blocks`, for `train.steps` or else 300. It runs the backbone, so wants a GPU."""
     fewest_classes: ClassVar[int] = 1
     needs_guide: ClassVar[bool] = True
 
@@ -208,3 +226,6 @@ class DiscoverSettings(MethodSettings):
 
     def cached_views(self) -> int:
         return 0 if self.finetune else 1
+
+    def trains_backbone(self) -> bool:
+        return self.finetune

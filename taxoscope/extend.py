@@ -4,13 +4,17 @@ from .data.loading.augment.crops import Crops
 from .data.loading.loader import Batch, Rows, Stream
 from .data.randomness import SampleRng
 from .kernels.collectives import Ranks
+from .methods.assignment import sinkhorn
 from .methods.backbones.building import Backbone
-from .methods.method import Categories, Classifier, Context, Method, Outcome, Preparation
-from .methods.settings import MethodSettings
+from .methods.gcd.losses import classification, distillation, entropy_gap, info_nce, supcon, teacher_temperature
+from .methods.method import Categories, Classifier, Context, Method, Outcome, Preparation, Scan
+from .methods.prototypes import initialise_prototypes
+from .methods.settings import CacheSettings, MethodSettings
 
 __all__ = [
     "Backbone",
     "Batch",
+    "CacheSettings",
     "Categories",
     "Classifier",
     "Context",
@@ -22,5 +26,14 @@ __all__ = [
     "Ranks",
     "Rows",
     "SampleRng",
+    "Scan",
     "Stream",
+    "classification",
+    "distillation",
+    "entropy_gap",
+    "info_nce",
+    "initialise_prototypes",
+    "sinkhorn",
+    "supcon",
+    "teacher_temperature",
 ]

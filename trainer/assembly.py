@@ -5,10 +5,11 @@ from functools import partial
 
 import torch
 
+from ..console import say
 from ..data.loading.loader import Loader
 from ..data.split import Pools
 from ..kernels.operators import Operators
-from ..methods.backbones.building import build_backbone
+from ..methods.backbones.building import build_backbone, tail_blocks
 from ..methods.lookup import method_class
 from ..methods.method import Context, Method
 from .checkpoints import format as checkpoints
@@ -29,6 +30,8 @@ def make_method(job: Job, group: Group, operators: Operators) -> Method:
     config, train, kind = job.config, job.config.train, method_class(job.config.method.name)
     torch.manual_seed(config.seed)
     backbone = build_backbone(config.model, kind.needs_pretrained)
+    if config.method.trains_backbone():
+        backbone.cut(tail_blocks(config.model))
     backbone.mixed_precision = use_bfloat16(train.precision, group.device)
     if config.checkpoint.activations:
         backbone.checkpoint_activations()
@@ -38,6 +41,20 @@ def make_method(job: Job, group: Group, operators: Operators) -> Method:
     method = kind(backbone, config.method, context)
     method.require_complete()
     return method.to(group.device)
+
+
+def what_learns(method: Method) -> str:
+    """Return a sentence that says how many weights the optimiser updates, and which of the backbone's."""
+    backbone, learning = method.final.backbone, sum(p.numel() for p in method.parameters() if p.requires_grad)
+    if not backbone.tail:
+        part = "the whole backbone" if method.settings.trains_backbone() else "none of the backbone"
+        return f"{learning:,} weights learn, with {part}."
+    own = sum(p.numel() for block in backbone.tail.blocks for p in block.parameters())
+    total = sum(p.numel() for part in (backbone.network, backbone.tail) for p in part.parameters())
+    return (
+        f"{learning:,} weights learn. With model.train_blocks={backbone.tail_blocks}, those include {own:,} of the "
+        f"backbone's {total:,}."
+    )
 
 
 def cache_needs(job: Job, pools: Pools) -> Needs:
@@ -64,6 +81,7 @@ def make_loop(job: Job, group: Group, method: Method, start: int | None, loader:
         method.load_state_dict(weights)
     elif start == 0:
         method.prepare(partial(loader.scan, purpose="preparation"))
+    say(what_learns(method))
     warn_of_odd_rates(config.train)
     engine = Engine(method, config.train, saved, start or 0)
     if not config.checkpoint.activations:  # A graph would keep the memory that checkpointing frees.

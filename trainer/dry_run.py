@@ -94,8 +94,8 @@ class _StandIn:
 
 def _caching(job: Job, group: Group, method: Method, loader: Loader) -> tuple[float, float]:
     """Return the seconds and the gigabytes of what the cache lacks, and give `loader` a stand-in for the cache."""
-    trunk = method.final.backbone
-    cache = TrunkCache(loader, trunk, job.config.method.cached_views())
+    trunk = method.final.backbone.trunk
+    cache = TrunkCache(loader, method.final.backbone, job.config.method.cached_views())
     sharers = len(ranks_sharing(cache.folder, group))
     missing = cache.require_room(cache_needs(job, method.pools))
     seconds = missing * image_seconds(trunk, loader, "weak") / sharers

@@ -1,13 +1,14 @@
 """Watching the steps for divergence and collapse, with one trip to the host for many steps."""
 
 import math
+from collections.abc import Mapping
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from ..console import warn
-from ..errors import Diverged
+from ..errors import Diverged, TaxoscopeError
 from ..kernels.collectives import Ranks
 from ..methods.method import Outcome
 
@@ -25,6 +26,7 @@ class Health:
         self._terms: list[Tensor] = []
         self._choices: list[Tensor] = []
         self._features = torch.empty(0)
+        self._metrics: Mapping[str, Tensor] = {}
         self._wins = torch.zeros(classes, dtype=torch.int64)
         self._images, self._seen = images, 0
         self._warned: set[str] = set()
@@ -32,7 +34,7 @@ class Health:
     def add(self, outcome: Outcome) -> None:
         self._terms.append(outcome.terms)
         self._choices.append(outcome.choices)
-        self._features = outcome.features
+        self._features, self._metrics = outcome.features, outcome.metrics
 
     @property
     def due(self) -> bool:
@@ -70,7 +72,22 @@ class Health:
             **{f"loss_{name}": term for name, term in zip(self._names, history[-1], strict=True)},
             "prototypes_used": int((wins > 0).sum()),
             "feature_spread": spread,
+            **self._own_metrics(),
         }
+
+    def _own_metrics(self) -> dict[str, float]:
+        """Return the mean over ranks of each of the method's metrics. JSON cannot hold those that are not finite."""
+        if not (names := sorted(self._metrics)):
+            return {}
+        values = [torch.as_tensor(self._metrics[name]).detach().to(self._features.device).float() for name in names]
+        for name, value in zip(names, values, strict=True):
+            if value.numel() != 1 or not str(name).isidentifier():
+                raise TaxoscopeError(
+                    f"Outcome.metrics[{name!r}] has {value.numel()} values. Give each metric one value, and a name of "
+                    "letters, digits and underscores."
+                )
+        means = self._ranks.mean(torch.cat([value.flatten() for value in values])).tolist()
+        return {f"method_{name}": mean for name, mean in zip(names, means, strict=True) if math.isfinite(mean)}
 
     def _spread(self) -> float:
         """Return the mean squared distance of all ranks' unit features from their centre."""

@@ -55,11 +55,13 @@ class Loop:
         return Model(self.job, self.group, self.method.final, self.loader)
 
     def run(self, start: int, told_to_stop: Callable[[], bool]) -> None:
-        """Do the steps after `start`, and leave the last one saved."""
+        """Do the steps after `start`, save the last one, and let the method make its model final."""
         with progress("Training", self.job.config.train.steps, start) as show:
             for step, note in self.steps(start, told_to_stop):
                 show(step, note)
         self.saver.wait()
+        self.model.share_buffers()
+        self.method.after_training(partial(self.loader.scan, purpose="after training"))
 
     def steps(self, start: int, told_to_stop: Callable[[], bool]) -> Iterator[tuple[int, str]]:
         """Yield each step's number when it is done, with a note for the progress bar."""

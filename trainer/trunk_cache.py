@@ -6,6 +6,7 @@ augmentation. So runs with other seeds, splits or methods share them. View 0 is 
 
 import shutil
 from collections.abc import Callable
+from contextlib import suppress
 from itertools import cycle
 from pathlib import Path
 from typing import Any, Self
@@ -34,17 +35,17 @@ _SEGMENT_BYTES, _SEGMENT_CHUNKS = 2**25, 16  # of one file, and so the most work
 class TrunkCache:
     """A `Supply` in float16. A whole backbone gives one feature an image, and those are held in memory."""
 
-    def __init__(self, loader: Loader, trunk: Backbone, views: int, name: str | None = None) -> None:
+    def __init__(self, loader: Loader, backbone: Backbone, views: int, name: str | None = None) -> None:
         """With the `name` that a whole backbone's cache had before, the backbone is not run until it is needed."""
-        self._loader, self._trunk, self._views = loader, trunk, views
-        self._digests, shape = loader.shards.index["digest"], (trunk.width,)
+        self._loader, self._backbone, self._views = loader, backbone, views
+        self._digests, shape = loader.shards.index["digest"], (backbone.width,)
         if name is None:
             with torch.no_grad():
-                shape = trunk(torch.zeros(1, 3, *[loader.views.size] * 2, device=loader.device)).shape[1:]
+                shape = backbone.trunk(torch.zeros(1, 3, *[loader.views.size] * 2, device=loader.device)).shape[1:]
         self._entry, self._whole = entry_type(tuple(shape)), len(shape) == 1
         self.entry_bytes = self._entry.itemsize
-        seen = (loader.views.frame,) if self._whole else (loader.views, loader.side)
-        self.name = name or cache_name(trunk, *seen)
+        seen = (loader.views, loader.side, backbone.tail.input_kind) if backbone.tail else (loader.views.frame,)
+        self.name = name or cache_name(backbone, *seen)
         self.folder = cache_folder(lasting=self._whole) / f"{'features' if self._whole else 'trunk'}-{self.name}"
         self.folder.mkdir(exist_ok=True)
         self._unique, self._copy_of = np.unique(self._digests, return_inverse=True)
@@ -97,7 +98,7 @@ class TrunkCache:
         entries["digest"] = self._digests[ids]
         outputs = []
         for chunk in chunks:
-            outputs.append(self._trunk(images.draw(chunk)[0]).half())
+            outputs.append(self._backbone.trunk(images.draw(chunk)[0]).half())
             show(done := done + len(outputs[-1]), "")
         entries["tokens"] = torch.cat(outputs).cpu().numpy()
         if not np.isfinite(entries["tokens"]).all():
@@ -160,9 +161,16 @@ class TrunkCache:
                 raise Failed(f"Files have gone from {self.folder}. The same command makes them again.")
             for row, (segment, entry) in enumerate(where.tolist()):
                 path, start = self._segments[segment]
-                stored = np.fromfile(path, self._entry, 1, offset=start + entry * self._entry.itemsize)
-                tokens[place, row] = stored["tokens"][0]
+                self._read_into(tokens[place, row], path, start + entry * self.entry_bytes)
         return tokens
+
+    def _read_into(self, tokens: np.ndarray, path: Path, entry: int) -> None:
+        """Read the tokens of the entry that starts at byte `entry` straight into their place in a batch."""
+        with suppress(FileNotFoundError), path.open("rb", buffering=0) as file:
+            file.seek(entry + self._entry["digest"].itemsize)
+            if file.readinto(tokens.data) == tokens.nbytes:
+                return
+        raise Failed(f"{path} has gone, or was cut short. The same command makes it again.")
 
     def blank(self) -> Tensor:
         return self.draw(np.zeros((1, *self._entry["tokens"].shape), np.float16))

@@ -48,7 +48,7 @@ def _autocast_weights(method: nn.Module) -> Iterator[str]:
     """The names of those that autocast would turn into bfloat16 at every pass."""
     for prefix, backbone in method.named_modules():
         if isinstance(backbone, Backbone) and backbone.mixed_precision:
-            for place, layer in backbone.named_modules(prefix=prefix):
+            for place, layer in backbone.network.named_modules(prefix=f"{prefix}.network".lstrip(".")):
                 if type(layer) in (nn.Conv2d, nn.Linear):  # a subclass may compute with its weight first
                     yield from (name for name, _ in layer.named_parameters(place, recurse=False))
 

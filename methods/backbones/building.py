@@ -7,7 +7,7 @@ import difflib
 from collections.abc import Callable
 from itertools import groupby
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import torch
 from pydantic import BaseModel
@@ -16,6 +16,7 @@ from torch import Tensor, nn
 from ...console import warn
 from ...errors import TaxoscopeError, is_out_of_memory
 from ..settings import ModelSettings
+from .tail import Tail
 
 SMALL_CNN = "small_cnn"
 
@@ -69,13 +70,16 @@ def _network(architecture: Architecture, weights: dict[str, Any] | None) -> nn.M
 
 
 class Backbone(nn.Module):
+    """After `cut`, its `network` is only the frozen trunk, and its `tail` has the blocks that learn."""
+
     mean: Tensor
     std: Tensor
+    tail: Tail | None
     checkpointed = False
 
     def __init__(self, architecture: Architecture, weights: dict[str, Any] | None = None) -> None:
         super().__init__()
-        self.architecture, self.mixed_precision = architecture, False
+        self.architecture, self.tail, self._mixed_precision = architecture, None, False
         self.replay: Callable[[list[Tensor]], Tensor] | None = None  # recorded passes, where the trainer has them
         self._sides = {architecture.image_size}  # at which it has worked
         self.register_buffer("mean", torch.tensor(architecture.mean).view(3, 1, 1), persistent=False)
@@ -92,7 +96,75 @@ class Backbone(nn.Module):
         self.train()
         self.batch_norm = any(isinstance(module, nn.modules.batchnorm._BatchNorm) for module in self.modules())
 
-    def forward(self, images: Tensor) -> Tensor:
+    @property
+    def mixed_precision(self) -> bool:
+        return self._mixed_precision
+
+    @mixed_precision.setter
+    def mixed_precision(self, enabled: bool) -> None:
+        self._mixed_precision = enabled
+        if self.tail:
+            self.tail.mixed_precision = enabled
+
+    @property
+    def tail_blocks(self) -> int:
+        return len(self.tail.blocks) if self.tail else 0
+
+    def cut(self, blocks: int) -> Self:
+        """Freeze all but the last so many blocks or stages, which become the `tail`. 0 leaves the backbone whole."""
+        if blocks:
+            from .cutting import cut
+
+            side = self.architecture.image_size
+            probe = torch.randn(1, 3, side, side, generator=torch.Generator().manual_seed(0)).to(self.mean)
+            self.tail = cut(self.network, blocks, self.architecture.name, probe)
+            self.tail.mixed_precision = self.mixed_precision
+            self._trunk_shape = self.tail.prepare(self.network(probe)).shape[1:]
+        return self.train(self.training)
+
+    def lend_tail(self) -> Tail | None:
+        """Return the tail for another module to own, so that `state_dict` here has frozen weights only.
+
+        The backbone goes on running it.
+        """
+        self.__dict__["tail"] = tail = self.tail
+        self._modules.pop("tail", None)
+        return tail
+
+    def train(self, mode: bool = True) -> Self:
+        """A frozen trunk stays in evaluation mode, so that it always gives the same output for the same view."""
+        return super().train(mode and not self.tail)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        """Return the features of images, or of the `trunk`'s output for them."""
+        features: Tensor = self.tail(self.trunk(inputs)) if self.tail else self._run_network(inputs)
+        return features
+
+    def is_trunk_output(self, inputs: Tensor) -> bool:
+        return bool(self.tail) and (inputs.dim() != 4 or inputs.shape[1] != 3 or inputs.shape[1:] == self._trunk_shape)
+
+    def trunk(self, *batches: Tensor) -> Tensor:
+        """Return the `tail`'s input for the rows of all `batches`, which are images or a cache's entries for them.
+
+        Without a tail, that is the features.
+        """
+        first, tail = batches[0], self.tail
+        if tail and self.is_trunk_output(first):
+            if len(batches) == 1:
+                return first.to(tail.dtype)
+            # One copy both joins the entries and widens them from float16.
+            return torch.cat(batches, out=first.new_empty(sum(map(len, batches)), *first.shape[1:], dtype=tail.dtype))
+        images = first if len(batches) == 1 else torch.cat(batches)
+        if not tail:
+            features: Tensor = self(images)
+            return features
+        with torch.no_grad():
+            if torch.compiler.is_exporting():
+                return tail.prepare(self._run_network(images))
+            pieces = images.split(4096 if images.is_cuda else 16)  # A CPU is fastest within its cache.
+            return torch.cat([tail.prepare(self._run_network(piece)) for piece in pieces])
+
+    def _run_network(self, images: Tensor) -> Tensor:
         """ConvNets that end in global pooling take any side, and plain ViTs any multiple of their patch."""
         from .resizing import at_side
 
@@ -116,6 +188,9 @@ class Backbone(nn.Module):
 
     def checkpoint_activations(self) -> None:
         """Keep only each block's input for the backward pass, which then runs the block again."""
+        if self.tail:
+            self.tail.checkpointed = True
+            return
         try:
             network: Any = self.network
             network.set_grad_checkpointing(True)
@@ -130,8 +205,11 @@ class Backbone(nn.Module):
 
     def passes(self, batches: list[Tensor]) -> Tensor:
         """The features of all `batches`. Batch normalisation sees each alone; without it, one pass a size is faster."""
+        by_size = [list(alike) for _, alike in groupby(batches, lambda batch: batch.shape[1:])]
+        if self.tail:
+            return torch.cat([self.tail(self.trunk(*alike)) for alike in by_size])
         if not self.batch_norm:
-            batches = [torch.cat(list(alike)) for _, alike in groupby(batches, lambda batch: batch.shape[1:])]
+            batches = [torch.cat(alike) for alike in by_size]
         try:
             return (self.replay or self.plain_passes)(batches)
         except ValueError as error:
@@ -157,6 +235,22 @@ def _is_bare(name: str) -> bool:
 
 def is_pretrained(settings: ModelSettings) -> bool:
     return not _is_bare(settings.backbone) if settings.pretrained is None else settings.pretrained
+
+
+def tail_blocks(settings: ModelSettings) -> int:
+    """Return how many blocks `Backbone.cut` is to leave learning, or 0 if the whole network learns."""
+    if settings.train_blocks is None:
+        return int(is_pretrained(settings))
+    return 0 if settings.train_blocks == "all" else settings.train_blocks
+
+
+def require_no_batch_norm_from_scratch(backbone: Backbone) -> None:
+    """For a method that keeps its network in evaluation mode, where batch normalisation never learns statistics."""
+    if backbone.batch_norm and not (backbone.architecture.pretrained or backbone.tail):
+        raise TaxoscopeError(
+            "This method cannot train a model.backbone that has batch normalisation from scratch. "
+            "Use pretrained weights, a ViT, or small_cnn for tiny images."
+        )
 
 
 def build_backbone(settings: ModelSettings, needs_weights: bool = False) -> Backbone:

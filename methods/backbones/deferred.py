@@ -15,7 +15,8 @@ class DeferredBackbone(Backbone):
 
     def __init__(self, architecture: Architecture, width: int, weights: Mapping[str, Tensor]) -> None:
         nn.Module.__init__(self)
-        self.architecture, self.width, self.mixed_precision, self._weights = architecture, width, False, weights
+        self.architecture, self.width, self._weights = architecture, width, weights
+        self.tail, self.mixed_precision = None, False
 
     @cached_property
     def _built(self) -> Backbone:
@@ -24,9 +25,9 @@ class DeferredBackbone(Backbone):
         built.load_state_dict(self._weights)
         return built.eval()
 
-    def forward(self, images: Tensor) -> Tensor:
+    def forward(self, inputs: Tensor) -> Tensor:
         self._built.mixed_precision = self.mixed_precision
-        features: Tensor = self._built.to(images.device)(images)
+        features: Tensor = self._built.to(inputs.device)(inputs)
         return features
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:

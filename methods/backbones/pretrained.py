@@ -13,15 +13,16 @@ import timm
 import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file
-from timm.data.constants import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
+from timm.data.constants import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD, OPENAI_CLIP_MEAN, OPENAI_CLIP_STD
 from torch import Tensor
 
 from ...errors import TaxoscopeError, some
 from ...storage import parse_json
 
 HUB_SECONDS = 12
-_NEEDED = ["config.json", "model.safetensors"]
-_FILES = ["preprocessor_config.json", *_NEEDED]  # the weights last, so that a cache with them has the rest
+_CONFIGS = ("config.json", "open_clip_config.json")  # Of each pair, the first is used if a model has both.
+_WEIGHTS = ("model.safetensors", "open_clip_model.safetensors")
+_PREPROCESSOR = ("preprocessor_config.json",)
 _PICKLES = (".bin", ".ckpt", ".pt", ".pth")
 _SOURCES = ("url", "file", "state_dict", "hf_hub_id", "hf_hub_filename", "source", "custom_load")  # of other weights
 _DESCRIBING = {field.name for field in dataclasses.fields(timm.models.PretrainedCfg)}.difference(_SOURCES)
@@ -73,8 +74,9 @@ def _timms_config(hub_id: str) -> dict[str, Any] | None:
 
 def _weights_in(folder: Path) -> Path:
     """Whatever it is called, if it is the only one. Pickled weights are named too, so that they get their remedy."""
-    if (folder / _NEEDED[1]).exists():
-        return folder / _NEEDED[1]
+    for name in _WEIGHTS:
+        if (folder / name).exists():
+            return folder / name
     found = sorted(folder.glob("[!.]*.safetensors"))
     if len(found) > 1:
         raise TaxoscopeError(
@@ -84,6 +86,11 @@ def _weights_in(folder: Path) -> Path:
     if not (found := found or sorted(file for file in folder.iterdir() if file.suffix in _PICKLES)):
         raise TaxoscopeError(f"{folder} holds no model.safetensors. Set model.backbone to the model's own folder.")
     return found[0]
+
+
+def _cached(hub_id: str, names: tuple[str, ...]) -> Path | None:
+    found = (huggingface_hub.try_to_load_from_cache(hub_id, name) for name in names)
+    return next((Path(file) for file in found if isinstance(file, str)), None)
 
 
 def _locate(backbone: str) -> tuple[Path, dict[str, Any] | None]:
@@ -100,27 +107,31 @@ def _locate(backbone: str) -> tuple[Path, dict[str, Any] | None]:
         raise TaxoscopeError(
             f"model.backbone={backbone} is not a folder, a hub id or a timm model with weights. Check the name."
         )
-    config, weights = (huggingface_hub.try_to_load_from_cache(hub_id, name) for name in _NEEDED)
-    if isinstance(weights, str):  # so that a resume needs no network, and gets the same weights
-        if isinstance(config, str):
-            return Path(weights), None
+    config, weights = _cached(hub_id, _CONFIGS), _cached(hub_id, _WEIGHTS)
+    if weights:  # so that a resume needs no network, and gets the same weights
+        if config:
+            return weights, None
         if known := _timms_config(hub_id):
-            return Path(weights), known
+            return weights, known
     try:
         listed = _files_on_hub(hub_id)
         # One by one, since a snapshot needs a listing that some mirrors lack.
-        files = {name: huggingface_hub.hf_hub_download(hub_id, name) for name in _FILES if name in listed}
+        # The weights come last, so that a cache with them has the rest.
+        wanted = [
+            next((name for name in names if name in listed), None) for names in (_PREPROCESSOR, _CONFIGS, _WEIGHTS)
+        ]
+        files = [huggingface_hub.hf_hub_download(hub_id, name) for name in wanted if name]
     except Exception as error:  # the hub's client has no common base for its errors
         raise TaxoscopeError(
             f"Cannot download model.backbone={backbone} ({type(error).__name__}). On a machine that reaches the "
             f"internet, run `hf download {hub_id} --local-dir FOLDER`, and set model.backbone=FOLDER."
         ) from None
-    if _NEEDED[1] not in files:
+    if not wanted[-1]:
         raise TaxoscopeError(
             f"{hub_id} has no model.safetensors. Run `hf download {hub_id} --local-dir FOLDER`, and set "
             "model.backbone=FOLDER to learn how to convert its weights."
         )
-    return Path(files[_NEEDED[1]]), None
+    return Path(files[-1]), None
 
 
 def _from_transformers(config: dict[str, Any], preprocessing: dict[str, Any], stored: dict[str, Tensor]) -> Pretrained:
@@ -158,11 +169,25 @@ def _from_timm(config: dict[str, Any], weights: dict[str, Tensor]) -> Pretrained
     return Pretrained(config["architecture"], config.get("model_args") or {}, description)
 
 
+def _as_timms(config: dict[str, Any]) -> dict[str, Any]:
+    """Return timm's configuration for an OpenCLIP model whose image tower is timm's, and otherwise the given one."""
+    tower, preprocessing = config.get("model_cfg", {}).get("vision_cfg", {}), config.get("preprocess_cfg", {})
+    if not tower.get("timm_model_name"):
+        return config
+    pool = tower.get("timm_pool")
+    return {
+        "architecture": tower["timm_model_name"].partition(".")[0],
+        "model_args": {"global_pool": pool} if pool in ("avg", "map", "token") else {},
+        "mean": preprocessing.get("mean", OPENAI_CLIP_MEAN),
+        "std": preprocessing.get("std", OPENAI_CLIP_STD),
+    }
+
+
 def _load(file: Path) -> dict[str, Tensor]:
     if file.suffix in _PICKLES:
         code = "import sys, timm, safetensors.torch as s; w = timm.models.load_state_dict(sys.argv[1]); "
         code += "s.save_file({k: v.contiguous().clone() for k, v in w.items()}, sys.argv[2])"
-        command = shlex.join(["python", "-c", code, str(file), str(file.with_name(_NEEDED[1]))])
+        command = shlex.join(["python", "-c", code, str(file), str(file.with_name(_WEIGHTS[0]))])
         raise TaxoscopeError(
             f"{file} holds pickled weights, which Taxoscope does not open, since a pickle can run code. If you trust "
             f"it, convert it to safetensors, and set model.backbone to its folder:\n  {command}"
@@ -178,19 +203,22 @@ def _load(file: Path) -> dict[str, Tensor]:
 
 def find(backbone: str) -> Pretrained:
     file, config = _locate(backbone)
-    weights, beside = _load(file), file.with_name(_NEEDED[0])
+    configs = [file.with_name(name) for name in _CONFIGS]
+    weights, beside = _load(file), next(filter(Path.is_file, configs), configs[0])
     if config is None and not beside.is_file():
         raise TaxoscopeError(
             f"{file} has no config.json in its folder, to say which network it is. Copy the model's own there or, "
             'for one of timm, write one such as {"architecture": "resnet50", "mean": [...], "std": [...]}.'
         )
-    config = config or parse_json(beside.read_bytes(), beside)
+    config = _as_timms(config or parse_json(beside.read_bytes(), beside))
     if "architecture" in config:
+        if "/" not in backbone and not Path(backbone).exists():  # Two of timm's networks may share one file of weights.
+            config = config | {"architecture": backbone.partition(".")[0]}
         if not timm.is_model(str(config["architecture"])):
             raise TaxoscopeError(f"{beside} names {config['architecture']}, which timm does not have. Upgrade timm.")
         return _from_timm(config, weights)
     if config.get("model_type") in ("vit", "dinov2") and not config.get("use_swiglu_ffn"):
-        file = file.with_name("preprocessor_config.json")
+        file = file.with_name(_PREPROCESSOR[0])
         try:
             return _from_transformers(config, parse_json(file.read_bytes(), file) if file.exists() else {}, weights)
         except KeyError as error:

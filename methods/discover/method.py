@@ -49,7 +49,7 @@ class Discover(Method):
 
     def rate_share(self, parameter: str) -> float:
         share = min(1.0, (USUAL_SHARPNESS / float(self.final.sharpness)) ** 2)
-        return share * (BLOCK_RATE if parameter.startswith("final.last.") else 1.0)
+        return share * (BLOCK_RATE if parameter.startswith(("final.last.", "final.backbone.")) else 1.0)
 
     def forward(self, batch: Batch) -> Outcome:
         network, ranks, (labelled, unlabelled) = self.final, self.context.ranks, batch.rows.values()

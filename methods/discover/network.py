@@ -1,5 +1,6 @@
 """A pretrained backbone, the survey's metric and memory, and a small head that can learn."""
 
+import copy
 from typing import Any
 
 import torch
@@ -7,8 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ...errors import TaxoscopeError
-from ..backbones.building import Backbone, build_backbone, is_pretrained
-from ..backbones.last_block import LastBlock, require_plain_vit
+from ..backbones.building import Backbone, build_backbone, is_pretrained, tail_blocks
 from ..method import TEMPERATURE, Categories, Classifier, Guide, Weights
 from ..settings import DiscoverSettings, ModelSettings
 from ..survey.confidence import judge
@@ -26,9 +26,11 @@ def discovery_backbone(model: ModelSettings, finetune: bool) -> Backbone:
             f"model.backbone={model.backbone} has no pretrained weights, and discover needs them. "
             "Name a hub id, a folder or a timm name with a tag, or set model.pretrained=true."
         )
+    if model.train_blocks and not finetune:
+        raise TaxoscopeError("model.train_blocks has no effect while the backbone is frozen. Set method.finetune=true.")
     backbone = build_backbone(model)
     if finetune:
-        require_plain_vit(backbone)
+        copy.deepcopy(backbone).cut(tail_blocks(model))  # A backbone that cannot be cut is refused before the survey.
     return backbone
 
 
@@ -51,9 +53,9 @@ class DiscoverNetwork(Classifier):
     ancestry: Tensor
 
     def __init__(self, backbone: Backbone, settings: DiscoverSettings, categories: Categories) -> None:
-        super().__init__(backbone.requires_grad_(False), settings, categories)
+        super().__init__(backbone if settings.finetune else backbone.requires_grad_(False), settings, categories)
         classes, known, tree = categories
-        self.last = LastBlock(backbone) if settings.finetune else None
+        self.last = backbone.lend_tail()
         self._sizes, width = [classes, group_count(classes), 2 * classes], metric_width(backbone.width, len(known))
         shapes = {
             "centre": (backbone.width,),
@@ -90,10 +92,7 @@ class DiscoverNetwork(Classifier):
 
     def centred(self, inputs: Tensor) -> Tensor:
         """Features, from images or from the backbone's cached output for them."""
-        if self.last:
-            features = self.last(self.last.tokens(self.backbone, inputs))
-        else:
-            features = inputs.float() if inputs.dim() == 2 else self.backbone(inputs)
+        features = inputs.float() if inputs.dim() == 2 else self.backbone(inputs)
         return F.normalize(features) - self.centre
 
     def whitened(self, centred: Tensor) -> Tensor:

@@ -5,6 +5,7 @@ differentiated twice, which the fused kernels cannot.
 """
 
 import math
+from collections.abc import Sequence
 
 import torch
 import torch.nn.functional as F
@@ -17,12 +18,25 @@ TEACHER_START, TEACHER_END, TEACHER_WARMUP = 0.07, 0.04, 30 / 200
 
 
 def teacher_temperature(progress: float) -> float:
+    """Return SimGCD's temperature for the teacher, when the share `progress` of the steps is done."""
     return TEACHER_START + (TEACHER_END - TEACHER_START) * min(1, progress / TEACHER_WARMUP)
 
 
 def _sum_weight(ranks: Ranks, total: int) -> float:
     """Return the factor that turns a rank's sum over two views of its rows into its part of the global mean."""
     return ranks.count / (2 * total)
+
+
+def gather_columns(projections: Tensor, ranks: Ranks, totals: Sequence[int]) -> tuple[Tensor, Tensor]:
+    """Return the projections of the global batch, and the places of this rank's rows among them.
+
+    This rank's rows are its share of each stream in turn, and `totals` has each stream's rows in the global batch.
+    """
+    numbers = torch.arange(sum(totals), device=projections.device).split(list(totals))
+    places = [stream[ranks.share(len(stream))] for stream in numbers]
+    own = projections.transpose(0, 1).split([len(stream) for stream in places])
+    columns = [ranks.gather(rows, total).transpose(0, 1) for rows, total in zip(own, totals, strict=True)]
+    return torch.cat(columns, dim=1), torch.cat(places)
 
 
 def contrast(
@@ -42,9 +56,26 @@ def contrast(
     return -(torch.where(positive, log_p, 0).sum(dim=1) / positive.sum(dim=1)).sum() * _sum_weight(ranks, total)
 
 
-def distillation(cosines: Tensor, teacher: float, ranks: Ranks, total: int) -> Tensor:
-    """Each view learns the other's sharper prediction (the first term of Eq. 3)."""
-    targets = (cosines.detach() / teacher).softmax(dim=2).flip(0)
+def info_nce(projections: Tensor, temperature: float, ranks: Ranks, totals: Sequence[int]) -> Tensor:
+    """Return the contrastive loss of unit `projections`, whose rows are those of streams of `totals` rows (Eq. 1)."""
+    columns, places = gather_columns(projections, ranks, totals)
+    return contrast(projections, columns, places, torch.arange(sum(totals), device=places.device), temperature, ranks)
+
+
+def supcon(projections: Tensor, labels: Tensor, temperature: float, ranks: Ranks, total: int) -> Tensor:
+    """Return the supervised contrastive loss of the labelled stream's unit `projections` (Eq. 2)."""
+    columns, places = gather_columns(projections, ranks, [total])
+    return contrast(projections, columns, places, ranks.gather(labels, total), temperature, ranks)
+
+
+def distillation(
+    cosines: Tensor, temperature: float, ranks: Ranks, total: int, teacher_cosines: Tensor | None = None
+) -> Tensor:
+    """Each view learns the other's prediction at the teacher's `temperature` (the first term of Eq. 3).
+
+    The teacher is the student itself, unless `teacher_cosines` come from another network.
+    """
+    targets = ((cosines if teacher_cosines is None else teacher_cosines).detach() / temperature).softmax(dim=2).flip(0)
     return -(targets * (cosines / STUDENT).log_softmax(dim=2)).sum() * _sum_weight(ranks, total)
 
 

@@ -40,7 +40,8 @@ class Gcd(Method):
         self.term_names = list(self._weights)
 
     def rate_share(self, parameter: str) -> float:
-        return self.settings.backbone_rate if parameter.startswith("final.learner.last.") else 1.0
+        inherited = self.final.backbone.architecture.pretrained and parameter.startswith("final.backbone.")
+        return self.settings.backbone_rate if inherited or parameter.startswith("final.learner.last.") else 1.0
 
     def stops(self, step: int, positions: Ids) -> np.ndarray:
         """Return (nodes, positions): where the random cut of each row of the global batch stops."""
@@ -54,7 +55,7 @@ class Gcd(Method):
     def forward(self, batch: Batch) -> Outcome:
         network, settings, ranks = self.final, self.settings, self.context.ranks
         totals = [rows.total for rows in batch.rows.values()]
-        tokens = network.tokens(torch.cat([rows.views for rows in batch.rows.values()], dim=1).flatten(0, 1))
+        tokens = network.backbone.trunk(*(rows.views[view] for view in range(2) for rows in batch.rows.values()))
         teacher = losses.teacher_temperature(batch.step / self.context.steps)
 
         weights = network.weights()

@@ -7,10 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ...errors import TaxoscopeError
 from ...kernels.collectives import ALONE, Ranks
-from ..backbones.building import Backbone
-from ..backbones.last_block import LastBlock, Tokens, is_plain_vit
+from ..backbones.building import Backbone, require_no_batch_norm_from_scratch
 from ..method import Categories, Classifier, Weights
 from ..settings import GcdSettings
 from ..tree import Tree
@@ -30,25 +28,14 @@ class Embedded(NamedTuple):
     places: Tensor  # of this rank's rows among those
 
 
-def _learns_whole(backbone: Backbone) -> bool:
-    """From scratch. The network stays in evaluation mode, so batch normalisation would never learn its statistics."""
-    if backbone.architecture.pretrained or is_plain_vit(backbone):
-        return False
-    if backbone.batch_norm:
-        raise TaxoscopeError(
-            "This method cannot train a model.backbone that has batch normalisation. "
-            "Use a plain ViT such as facebook/dinov2-small, or small_cnn for tiny images."
-        )
-    return True
-
-
 class Learner(nn.Module):
     """All that the inner step and test-time adaptation change."""
 
     def __init__(self, backbone: Backbone, classes: int) -> None:
         super().__init__()
-        self.last = None if _learns_whole(backbone) else LastBlock(backbone)
-        widths = PROJECTOR if self.last else [min(width, 2 * backbone.width) for width in PROJECTOR]
+        self.last = backbone.lend_tail()
+        full_size = self.last or backbone.architecture.pretrained
+        widths = PROJECTOR if full_size else [min(width, 2 * backbone.width) for width in PROJECTOR]
         first, second, third = layers = [
             nn.Linear(inputs, outputs) for inputs, outputs in zip((backbone.width, *widths), widths, strict=False)
         ]
@@ -59,7 +46,7 @@ class Learner(nn.Module):
         # The authors' are those of a default linear layer, about 0.577 long, so they turn faster than unit rows would.
         self.prototypes = nn.Linear(backbone.width, classes, bias=False).weight
 
-    def forward(self, tokens: Tokens | Tensor, project: bool = True) -> tuple[Tensor, Tensor, Tensor]:
+    def forward(self, tokens: Tensor, project: bool = True) -> tuple[Tensor, Tensor, Tensor]:
         h: Any = self.last(tokens) if self.last else tokens
         features = F.normalize(h)
         projections = F.normalize(self.projector(h)) if project else h[:, :0]
@@ -72,9 +59,10 @@ class GcdNetwork(Classifier):
     def __init__(self, backbone: Backbone, settings: GcdSettings, categories: Categories) -> None:
         super().__init__(backbone, settings, categories)
         self.settings, (classes, known, tree) = settings, categories
+        require_no_batch_norm_from_scratch(backbone)
         self.learner = Learner(backbone, classes)
-        if settings.cache_views and not self.learner.last:
-            raise TaxoscopeError("method.cache_views needs a frozen trunk. Use a pretrained ViT, or set it to 0.")
+        if self.learner.last:
+            self.learner.last.twice_differentiable = settings.meta == "second_order"
         self.discovers = bool(settings.distil_weight or settings.label_weight)
         self.tree_head = None
         if settings.has_tree_head():
@@ -83,28 +71,19 @@ class GcdNetwork(Classifier):
         self.eval()
 
     def train(self, mode: bool = True) -> "GcdNetwork":
-        """Nothing here is random or keeps statistics, and the trunk must stay so for its output to be cached."""
+        """Nothing here is random or keeps statistics, so the inner step and adaptation leave the model alone."""
         return super().train(False)
-
-    def tokens(self, inputs: Tensor) -> Tokens | Tensor:
-        """The frozen trunk's output, or the features of a backbone that learns whole."""
-        return self.learner.last.tokens(self.backbone, inputs) if self.learner.last else self.backbone(inputs)
 
     def weights(self) -> Weights:
         """The adaptable weights. A stored model's are frozen, so they are told by name."""
-        return {name: p for name, p in self.learner.named_parameters() if not name.startswith("last.norm.")}
+        frozen = {f"last.{name}" for name in self.learner.last.frozen_names()} if self.learner.last else set()
+        return {name: p for name, p in self.learner.named_parameters() if name not in frozen}
 
-    def embed(self, tokens: Tokens | Tensor, weights: Weights, ranks: Ranks, totals: Sequence[int]) -> Embedded:
-        """`tokens` are ordered by view, stream and row. `totals` has each stream's rows in the global batch."""
+    def embed(self, tokens: Tensor, weights: Weights, ranks: Ranks, totals: Sequence[int]) -> Embedded:
+        """`tokens` are the trunk's output, by view, stream and row. `totals` has each stream's global rows."""
         parts = torch.func.functional_call(self.learner, weights, (tokens,))
         features, projections, cosines = (part.unflatten(0, (2, -1)) for part in parts)
-        numbers = torch.arange(sum(totals), device=features.device).split(list(totals))
-        places = [stream[ranks.share(len(stream))] for stream in numbers]
-        own = projections.transpose(0, 1).split([len(stream) for stream in places])
-        columns = torch.cat(
-            [ranks.gather(rows, total).transpose(0, 1) for rows, total in zip(own, totals, strict=True)], dim=1
-        )
-        return Embedded(features, projections, cosines, columns, torch.cat(places))
+        return Embedded(features, projections, cosines, *losses.gather_columns(projections, ranks, totals))
 
     def label_free_losses(self, embedded: Embedded, teacher: float, ranks: Ranks) -> dict[str, Tensor]:
         _, projections, cosines, columns, places = embedded
@@ -131,7 +110,7 @@ class GcdNetwork(Classifier):
         }
 
     def _score(self, inputs: Tensor, weights: Weights) -> dict[str, Tensor]:
-        features, _, cosines = torch.func.functional_call(self.learner, weights, (self.tokens(inputs), False))
+        features, _, cosines = torch.func.functional_call(self.learner, weights, (self.backbone.trunk(inputs), False))
         scores = {"target": cosines, "features": features}
         return scores | ({"nodes": self.tree_head.probabilities(self.tree_head(features)).T} if self.tree_head else {})
 
@@ -142,7 +121,7 @@ class GcdNetwork(Classifier):
         rows = views.shape[1]
         with torch.enable_grad():
             start = {name: weight.detach().requires_grad_() for name, weight in (weights or self.weights()).items()}
-            embedded = self.embed(self.tokens(views[1:].flatten(0, 1)), start, ALONE, [rows])
+            embedded = self.embed(self.backbone.trunk(views[1:].flatten(0, 1)), start, ALONE, [rows])
             stepped = self.inner_step(embedded, start, losses.TEACHER_END, ALONE, exact=False)
         stepped = {name: weight.detach() for name, weight in stepped.items()}
         return self._score(views[0], stepped), stepped

@@ -59,12 +59,12 @@ class SelfTraining(Method):
         self.register_buffer("chances", torch.ones(len(self.guesses)))
 
     def rate_share(self, parameter: str) -> float:
-        return self.settings.backbone_rate if parameter.startswith("final.last.") else 1.0
+        return self.settings.backbone_rate if parameter.startswith(("final.last.", "final.backbone.")) else 1.0
 
     def forward(self, batch: Batch) -> Outcome:
         """The logits are adjusted by the categories' sizes (Menon et al., 2021), so rare ones are not neglected."""
         network, ranks, (labelled, unlabelled) = self.final, self.context.ranks, batch.rows.values()
-        features = network.embed(torch.cat([labelled.views[0], unlabelled.views[0]]))
+        features = network.embed(labelled.views[0], unlabelled.views[0])
         logits, ids = network.logits(features), torch.cat([labelled.ids, unlabelled.ids])
         losses = F.cross_entropy(logits + network.sizes.log(), self.guesses[ids], reduction="none") * self.chances[ids]
         parts = zip(losses.tensor_split([count := len(labelled.ids)]), (labelled, unlabelled), strict=True)

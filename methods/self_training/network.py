@@ -1,11 +1,10 @@
-"""A frozen trunk, its last block, a whitening, and a prototype for each category."""
+"""A backbone, a whitening, and a prototype for each category."""
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..backbones.building import Backbone
-from ..backbones.last_block import LastBlock
+from ..backbones.building import Backbone, require_no_batch_norm_from_scratch
 from ..method import TEMPERATURE, Categories, Classifier, Weights
 from .settings import SelfTrainingSettings
 from .stream import StreamMixture
@@ -22,7 +21,8 @@ class SelfTrainingNetwork(Classifier):
 
     def __init__(self, backbone: Backbone, settings: SelfTrainingSettings, categories: Categories) -> None:
         super().__init__(backbone, settings, categories)
-        self.last, self.known, self.bonus = LastBlock(backbone), len(categories.known), settings.novel_bonus
+        require_no_batch_norm_from_scratch(backbone)
+        self.last, self.known, self.bonus = backbone.lend_tail(), len(categories.known), settings.novel_bonus
         self.prototypes = nn.Parameter(F.normalize(torch.randn(categories.classes, backbone.width)))
         self.register_buffer("centre", torch.zeros(backbone.width))
         self.register_buffer("whitening", torch.eye(backbone.width))
@@ -31,14 +31,12 @@ class SelfTrainingNetwork(Classifier):
         self.eval()
 
     def train(self, mode: bool = True) -> "SelfTrainingNetwork":
-        """The trunk must give the same output every time, for that to be cached."""
+        """The whitening is fitted once, so nothing before it may be random or keep statistics."""
         return super().train(False)
 
-    def embed(self, inputs: Tensor) -> Tensor:
-        """From images, or from the trunk's cached output for them."""
-        return F.normalize(
-            (F.normalize(self.last(self.last.tokens(self.backbone, inputs))) - self.centre) @ self.whitening
-        )
+    def embed(self, *batches: Tensor) -> Tensor:
+        """Return the whitened features of images, or of the trunk's cached output for them."""
+        return F.normalize((F.normalize(self.backbone.passes(list(batches))) - self.centre) @ self.whitening)
 
     def logits(self, features: Tensor) -> Tensor:
         """As if all categories were equally common."""

@@ -6,15 +6,13 @@ from pydantic import Field
 
 from ...errors import TaxoscopeError
 from ...settings import Share
-from ..settings import MethodSettings, Setup
+from ..settings import CacheSettings, Setup
 
 
-class SelfTrainingSettings(MethodSettings):
+class SelfTrainingSettings(CacheSettings):
     name: Literal["self_training"] = "self_training"
     backbone_rate: Share = 0.1
-    """The share of `train.lr` that the last block gets."""
-    cache_views: int = Field(default=0, ge=0, le=64)
-    """Store the frozen trunk's output for this many fixed views of each image."""
+    """The share of `train.lr` that the backbone gets."""
     novel_bonus: float = Field(default=0.0, ge=0, le=2)
     """Added to the novel categories' cosines when answering. It helps those that training saw few images of."""
 
@@ -22,6 +20,3 @@ class SelfTrainingSettings(MethodSettings):
         if setup.batch_size // 2 < setup.ranks:
             raise TaxoscopeError(f"Half of train.batch_size is labelled. Set it to at least {2 * setup.ranks}.")
         return self
-
-    def cached_views(self) -> int:
-        return self.cache_views

@@ -112,6 +112,8 @@ class Tida(Method):
         mixing = draw_mixing(self.context.seed, batch.step, own, self.settings.mixup)
         rows = upload(mixing.rows[:, : (1 + len(unlabelled.views)) * count], device)
         mixed = mix(weak.flatten(0, 1), rows[:, : 3 * count], mixing.weight)
+        if self.live.last and self.live.backbone.is_trunk_output(mixed):
+            mixed = self.live.last.after_mixup(mixed)
         features = self._embed([*mixed.split(count), *unlabelled.views[2:, :count]], total)
         temperatures = self.temperatures[torch.cat([labelled.ids, unlabelled.ids.repeat(3)])]
         losses = self.heads.losses(features, self.live.prototypes, table, temperatures, rows, mixing.weight)
@@ -123,7 +125,6 @@ class Tida(Method):
     def train(self, mode: bool = True) -> "Tida":
         super().train(mode)
         self.final.eval()
-        self.live.backbone.train(mode and not self.live.last)
         return self
 
     def rate_share(self, parameter: str) -> float:

@@ -4,11 +4,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ...errors import TaxoscopeError
 from ...kernels.collectives import Ranks
 from ...kernels.torch_forms import affinity
 from ..backbones.building import Backbone
-from ..backbones.last_block import LastBlock, is_plain_vit
 from ..method import Categories, Classifier
 from ..settings import TidaSettings
 from .necks import mlp, pass_by_pass
@@ -21,18 +19,13 @@ class Network(Classifier):
         ratios = {"coarse": settings.coarse, "fine": settings.fine}
         others = {level: max(2, round(ratio * classes)) for level, ratio in ratios.items() if ratio}
         self.levels, self.sizes = ["target", *others], [classes, *others.values()]
-        frozen = settings.last_block_only and backbone.architecture.pretrained and is_plain_vit(backbone)
-        if settings.cache_views and not frozen:
-            raise TaxoscopeError("method.cache_views needs a frozen trunk. Use a pretrained ViT, or set it to 0.")
-        self.last = LastBlock(backbone) if frozen else None
+        self.last = backbone.lend_tail()
         self.necks = nn.ModuleDict(
             {level: mlp(backbone.width) if settings.level_mlp else nn.Identity() for level in others}
         )
         self.prototypes = nn.Parameter(F.normalize(torch.randn(sum(self.sizes), backbone.width), dim=1))
 
     def _features(self, batches: list[Tensor]) -> Tensor:
-        if self.last:
-            return F.normalize(self.last(self.last.tokens(self.backbone, torch.cat(batches))))
         return F.normalize(self.backbone.passes(batches))
 
     def embed(self, batches: list[Tensor]) -> Tensor:
