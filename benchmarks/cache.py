@@ -34,7 +34,7 @@ def _features(shards: Any, folder: Path) -> float:
         write_segment(folder, 0, entries)
     # With no images and no network, anything that was not found would raise.
     loader: Any = SimpleNamespace(shards=shards, views=SimpleNamespace(frame=None), chunk_size=16)
-    trunk: Any = SimpleNamespace(width=WIDTH)
+    trunk: Any = SimpleNamespace(width=WIDTH, tail=None)
 
     def start_up() -> None:
         cache = TrunkCache(loader, trunk, 1, "synthetic")

@@ -23,7 +23,6 @@ from taxoscope.evaluation.scores import score
 from taxoscope.inference.devices import has_bfloat16
 from taxoscope.kernels.collectives import Ranks
 from taxoscope.methods.backbones.building import build_backbone
-from taxoscope.methods.backbones.last_block import LastBlock
 from taxoscope.storage import write_json
 from taxoscope.trainer.inputs import make_loader
 from taxoscope.trainer.job import reopen
@@ -52,16 +51,16 @@ ADAPTATIONS = {
 def k_means(run: Path, seed: int) -> dict[str, Any]:
     """Told K. The methods see only the training images, and the papers fit k-means to those that are scored."""
     job = reopen(run, None)
-    split, trunk = job.split, build_backbone(job.config.model).to(DEVICE)
-    trunk.mixed_precision = has_bfloat16(DEVICE)
-    last, loader = LastBlock(trunk), make_loader(job, DEVICE, Ranks())
-    cache, training = TrunkCache(loader, trunk, 1), np.union1d(split.pools.labelled, split.pools.unlabelled)
+    split, backbone = job.split, build_backbone(job.config.model).cut(1).to(DEVICE)
+    backbone.mixed_precision = has_bfloat16(DEVICE)
+    loader = make_loader(job, DEVICE, Ranks())
+    cache, training = TrunkCache(loader, backbone, 1), np.union1d(split.pools.labelled, split.pools.unlabelled)
     cache.fill([(training, 1), (split.scored, 1)])
     loader.cached = cache.open()
 
     def features(ids: np.ndarray) -> np.ndarray:
-        tokens = (views[0].float() for _, views in loader.scan(ids, ("centre",), "k-means"))
-        return F.normalize(torch.cat([last(last.prepare(chunk)) for chunk in tokens])).cpu().numpy()
+        tokens = (views[0] for _, views in loader.scan(ids, ("centre",), "k-means"))
+        return F.normalize(torch.cat([backbone(chunk) for chunk in tokens])).cpu().numpy()
 
     scored, rows = features(split.scored), {}
     for row, fitted in (("k_means", features(training)), ("k_means_transductive", scored)):

@@ -59,7 +59,7 @@ def _length(weights: Weights) -> float:
 
 def _gradient(network: Any, tokens: Any, weights: Weights) -> Weights:
     """`network` steps at a rate of 1."""
-    start, rows = {name: weight.detach().requires_grad_() for name, weight in weights.items()}, len(tokens.first) // 2
+    start, rows = {name: weight.detach().requires_grad_() for name, weight in weights.items()}, len(tokens) // 2
     with torch.enable_grad():
         stepped = network.inner_step(network.embed(tokens, start, Ranks(), [rows]), start, TEACHER_END, Ranks(), False)
     return {name: weights[name] - stepped[name] for name in weights}
@@ -73,7 +73,7 @@ def main(folder: str) -> None:
     carried, moves = dict.fromkeys(VARIANTS, trained), dict.fromkeys(VARIANTS, 0.0)
     answers: dict[str, list[Tensor]] = {name: [] for name in VARIANTS}
     for _, views in loader.scan(split.scored[order], network.adaptation_views, "adaptation", BATCH):
-        centre, pair = network.tokens(views[0]), network.tokens(views[1:].flatten(0, 1))
+        centre, pair = network.backbone.trunk(views[0]), network.backbone.trunk(views[1:].flatten(0, 1))
         first = _gradient(network, pair, trained)
         for name, (rate, steps, part, cumulative) in VARIANTS.items():
             weights = carried[name]

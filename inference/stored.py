@@ -2,12 +2,12 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 import torch
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, NonNegativeInt, ValidationError
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save_file
 
@@ -32,6 +32,7 @@ _RESTORE = "Use the version of its code that the run was trained with."
 class Description(BaseModel):
     format: int = FORMAT
     architecture: Architecture
+    tail_blocks: NonNegativeInt  # that were cut off the backbone to learn, or 0 if it is whole
     method: AnyMethodSettings
     classes: int
     known: list[str]  # the names of the first categories
@@ -60,12 +61,24 @@ class Description(BaseModel):
             raise TaxoscopeError(
                 f"{self.method.name} no longer takes the method.{key} of {source}. {_RESTORE}"
             ) from None
-        return kind.Classifier(Backbone(self.architecture), settings, Categories(self.classes, self.known, tree)).eval()
+        backbone = Backbone(self.architecture).cut(self.tail_blocks)
+        return kind.Classifier(backbone, settings, Categories(self.classes, self.known, tree)).eval()
 
 
-def read_description(content: dict[str, Any], source: Path) -> Description:
+def _upgraded(content: dict[str, Any], tensors: Iterable[str]) -> dict[str, Any]:
+    """Releases 1 and 2 cut off one block or none, and only the names of a built-in method's tensors say which."""
+    if "tail_blocks" in content or not isinstance(method := content.get("method"), dict):
+        return content
+    if is_import_path(str(method.get("name"))):
+        return content | {"tail_blocks": 0}
+    method = {key: value for key, value in method.items() if key != "last_block_only"}
+    return content | {"method": method, "tail_blocks": int(any("last.block." in name for name in tensors))}
+
+
+def read_description(content: dict[str, Any], source: Path, tensors: Iterable[str]) -> Description:
+    """`tensors` are the names of the model's weights."""
     try:
-        return Description(**content)
+        return Description(**_upgraded(content, tensors))
     except ValidationError as error:
         place = ".".join(map(str, error.errors()[0]["loc"]))
         raise TaxoscopeError(f"{source} is damaged at {place!r}. Restore it.") from None
@@ -142,7 +155,7 @@ def leave_out_backbone(path: Path, shared: Path) -> None:
 def load_model(path: Path, trust_code: bool = False) -> tuple[Classifier, Description]:
     require_utf8(path)
     content, tensors = _read(path)
-    description = read_description(content, path)
+    description = read_description(content, path, tensors)
     classifier = description.build(path, trust_code)
     try:
         classifier.load_state_dict(tensors)

@@ -50,6 +50,7 @@ def describe(model: Model) -> Description:
     config, pools, backbone = model.job.config, model.job.split.pools, model.classifier.backbone
     return Description(
         architecture=backbone.architecture,
+        tail_blocks=backbone.tail_blocks,
         method=config.method,
         classes=config.class_count,
         known=list(pools.known),

@@ -47,9 +47,9 @@ def rescore(job: Job, adaptation: Adaptation | None, trust_code: bool, group: Gr
         if not (step := checkpoints.newest_sound(run.checkpoints)):
             raise TaxoscopeError(f"{run.folder} has no checkpoint yet. Run its training command again.")
         say(f"{run.folder} is not finished. Scoring step {step:,} of {job.config.train.steps:,}.")
-        description = read_description(run.record()["model"], run.record_file)
-        classifier = description.build(run.folder, trust_code)
         weights = checkpoints.load(run.checkpoints, step).weights
+        description = read_description(run.record()["model"], run.record_file, weights)
+        classifier = description.build(run.folder, trust_code)
         classifier.load_state_dict({name: weights[f"final.{name}"] for name in classifier.state_dict()})
     if description.tree and description.tree != (job.split.pools.tree and job.split.pools.tree.edges):
         raise TaxoscopeError(

@@ -8,7 +8,6 @@ import torch.nn.functional as F
 from forked import on_ranks
 from helpers import assert_same_bits
 
-from taxoscope import TaxoscopeError
 from taxoscope.data.loading.loader import Batch, Rows
 from taxoscope.data.loading.order import share
 from taxoscope.data.split import Pools
@@ -16,7 +15,6 @@ from taxoscope.data.taxonomy import Taxonomy
 from taxoscope.kernels.collectives import Ranks
 from taxoscope.kernels.operators import TORCH
 from taxoscope.methods.backbones.building import build_backbone
-from taxoscope.methods.backbones.last_block import LastBlock
 from taxoscope.methods.gcd import losses, network
 from taxoscope.methods.gcd.method import Gcd
 from taxoscope.methods.method import Context
@@ -27,19 +25,21 @@ LABELS = torch.tensor([0, 1, 2, 0, 1])
 TAXO = {"tree_head": "conditional", "meta": "second_order", "inner_lr": 0.05, "cut_probability": 0.5}
 
 
-def vit():
+def vit(name="test_vit"):
     torch.manual_seed(0)
-    backbone = build_backbone(ModelSettings(backbone="test_vit", image_size=32)).double()
+    backbone = build_backbone(ModelSettings(backbone=name, image_size=32)).double()
     for parameter in backbone.parameters():  # away from the ones and zeros that would hide a mistake
         parameter.data += 0.2 * torch.randn_like(parameter)
     return backbone
 
 
-def make(ranks=Ranks(), **settings):  # noqa: B008
+def make(ranks=Ranks(), backbone="test_vit", blocks=1, **settings):  # noqa: B008
     pools = Pools(np.arange(5), np.arange(5, 11), np.array([*LABELS, *[-1] * 6]), ("a", "b", "c"), TREE)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(network, "PROJECTOR", (16, 16, 8))
-        method = Gcd(vit(), GcdSettings(**settings), Context(5, pools, 0, 100, 11, ranks, TORCH)).double()
+        method = Gcd(
+            vit(backbone).cut(blocks), GcdSettings(**settings), Context(5, pools, 0, 100, 11, ranks, TORCH)
+        ).double()
     for parameter in (
         [*method.final.learner.projector.parameters(), *method.final.tree_head.parameters()]
         if method.final.tree_head
@@ -65,21 +65,6 @@ def trained(method):
 def gradient(method, ranks=Ranks()):  # noqa: B008
     found = torch.autograd.grad(method(batch_for(ranks)).terms.sum(), trained(method))
     return ranks.mean(torch.cat([part.flatten() for part in found]))
-
-
-def test_the_class_tokens_row_is_exactly_timms():
-    whole, images = vit(), torch.rand(3, 3, 32, 32).double()
-    trunk = copy.deepcopy(whole)
-    last = LastBlock(trunk)
-    got, expected = last(last.prepare(trunk(images))), whole(images)
-    torch.testing.assert_close(got, expected)
-    torch.testing.assert_close(
-        torch.autograd.grad(got.sin().sum(), last.block.parameters()),
-        torch.autograd.grad(expected.sin().sum(), whole.network.blocks[-1].parameters()),
-    )
-    assert not trained(trunk) and trained(last) == list(last.block.parameters())
-    with pytest.raises(TaxoscopeError, match="plain ViT"):
-        LastBlock(build_backbone(ModelSettings(backbone="test_resnet", image_size=32)))
 
 
 def test_simgcds_terms_match_their_definitions():
@@ -128,13 +113,15 @@ def test_the_outer_loss_is_taken_after_one_label_free_step_with_the_trunk_run_on
     for parameter, twin in zip(plain.parameters(), inner.parameters(), strict=True):
         if twin.grad is not None:
             parameter.data -= 0.05 * twin.grad
-    meta.final.backbone.register_forward_hook(lambda _, x, y: calls.append(len(y)))
+    meta.final.backbone.network.register_forward_hook(lambda _, x, y: calls.append(len(y)))
     torch.testing.assert_close(meta(batch_for()).terms, plain(batch_for()).terms)
     assert sum(calls) == 22 and meta.term_names[-2:] == ["node", "cut"]
 
 
-def test_the_meta_gradient_matches_finite_differences_and_first_order_does_not(monkeypatch):
-    method, distillation, teachers, replay = make(**TAXO), losses.distillation, [], []
+@pytest.mark.parametrize(("backbone", "blocks"), [("test_vit", 1), ("test_vit", 2), ("test_convnext", 1)])
+def test_the_meta_gradient_matches_finite_differences_and_first_order_does_not(monkeypatch, backbone, blocks):
+    settings = TAXO | {"backbone": backbone, "blocks": blocks}
+    method, distillation, teachers, replay = make(**settings), losses.distillation, [], []
 
     def with_the_teacher_held(cosines, temperature, *alone):
         """The outer loss's teacher is a constant by definition. The inner step does not use this function's value."""
@@ -144,7 +131,7 @@ def test_the_meta_gradient_matches_finite_differences_and_first_order_does_not(m
         return -(replay.pop(0) * (cosines / 0.1).log_softmax(2)).sum(2).mean()
 
     monkeypatch.setattr(losses, "distillation", with_the_teacher_held)
-    exact, rough = gradient(method), gradient(make(**TAXO | {"meta": "first_order"}))
+    exact, rough = gradient(method), gradient(make(**settings | {"meta": "first_order"}))
     start = torch.nn.utils.parameters_to_vector(trained(method)).detach()
 
     def loss_at(vector):
@@ -158,6 +145,12 @@ def test_the_meta_gradient_matches_finite_differences_and_first_order_does_not(m
     assert (exact - rough).norm() > 0.02 * exact.norm()
 
 
+def test_recomputed_activations_give_the_same_meta_gradient():
+    plain, sparing = make(blocks=2, **TAXO), make(blocks=2, **TAXO)
+    sparing.final.backbone.checkpoint_activations()
+    torch.testing.assert_close(gradient(sparing), gradient(plain))
+
+
 def terms_and_gradient(ranks, settings):
     method = make(ranks, **settings)
     return ranks.mean(method(batch_for(ranks)).terms.detach()), gradient(method, ranks)
@@ -169,8 +162,9 @@ def test_losses_and_gradients_are_the_same_on_uneven_ranks(settings, count):
     torch.testing.assert_close(on_ranks(terms_and_gradient, count, settings), [expected] * count, rtol=1e-7, atol=1e-10)
 
 
-def test_adaptation_is_the_inner_step_and_leaves_the_model_alone():
-    model, views = make(**TAXO).final, torch.rand(3, 6, 3, 32, 32).double()
+@pytest.mark.parametrize(("backbone", "blocks"), [("test_vit", 1), ("test_vit", 2), ("test_resnet", 2)])
+def test_adaptation_is_the_inner_step_and_leaves_the_model_alone(backbone, blocks):
+    model, views = make(backbone=backbone, blocks=blocks, **TAXO).final, torch.rand(3, 6, 3, 32, 32).double()
     before = {name: tensor.numpy().copy() for name, tensor in model.state_dict().items()}
     with torch.no_grad():
         scores, once = model.adapted(views, None)
@@ -178,7 +172,8 @@ def test_adaptation_is_the_inner_step_and_leaves_the_model_alone():
     assert_same_bits(before, {name: tensor.numpy() for name, tensor in model.state_dict().items()})
     stepped = copy.deepcopy(model)
     for expected in (once, twice):
-        _, z, cosines = (part.unflatten(0, (2, 6)) for part in stepped.learner(stepped.tokens(views[1:].flatten(0, 1))))
+        tokens = stepped.backbone.trunk(views[1:].flatten(0, 1))
+        _, z, cosines = (part.unflatten(0, (2, 6)) for part in stepped.learner(tokens))
         classifier = losses.distillation(cosines, 0.04, Ranks(), 6) + losses.entropy_gap(cosines, Ranks(), 6)
         stepped.zero_grad()
         (0.35 * losses.contrast(z, z, torch.arange(6), torch.arange(6), 1.0, Ranks()) + 0.65 * classifier).backward()

@@ -5,10 +5,6 @@ from helpers import checkpoint_tensors
 
 import taxoscope
 from taxoscope import TaxoscopeError
-from taxoscope.methods.backbones.building import build_backbone
-from taxoscope.methods.gcd.network import GcdNetwork
-from taxoscope.methods.method import Categories
-from taxoscope.trainer import recipes
 
 
 def test_it_learns_the_digits_and_its_stored_model_scores_the_same(rank, digits, tmp_path):
@@ -24,9 +20,13 @@ def test_it_learns_the_digits_and_its_stored_model_scores_the_same(rank, digits,
 
 @pytest.mark.parametrize(
     ("setting", "message"),
-    [("model.backbone=test_resnet", "batch normalisation"), ("method.cache_views=2", "needs a frozen trunk")],
+    [
+        ("model.backbone=test_resnet", "batch normalisation"),
+        ("method.cache_views=2", "needs a frozen trunk"),
+        ("model.train_blocks=1", "no blocks or stages"),
+        ("model.train_blocks=0", "whole number from 1, or all"),
+    ],
 )
-def test_what_cannot_learn_whole_is_refused(setting, message):
-    config = recipes.load("digits_simgcd", [setting])
+def test_what_cannot_learn_whole_is_refused(rank, digits, tmp_path, setting, message):
     with pytest.raises(TaxoscopeError, match=message):
-        GcdNetwork(build_backbone(config.model), config.method, Categories(10, ()))
+        rank(taxoscope.train, "digits_simgcd", digits, tmp_path / "run", overrides=[setting])

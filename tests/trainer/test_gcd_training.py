@@ -15,6 +15,7 @@ from taxoscope.data.taxonomy import Taxonomy
 SMALL = {
     "model.backbone": "test_vit",
     "model.image_size": 32,
+    "model.train_blocks": 1,
     "split.known_classes": 4,
     "train.batch_size": 10,
     "train.steps": 8,
@@ -76,7 +77,7 @@ def test_two_uneven_ranks_under_zero_2_give_the_same_losses(unbroken, tmp_path):
     assert losses(tmp_path / "run") == pytest.approx(losses(unbroken / "run"), rel=1e-3)
 
 
-def test_the_cache_holds_the_trunks_output_for_the_evaluations_view(unbroken, tmp_path):
+def test_the_cache_holds_the_trunks_normalised_output_for_the_evaluations_view(unbroken, tmp_path):
     import numpy as np
     import torch
 
@@ -92,7 +93,10 @@ def test_the_cache_holds_the_trunks_output_for_the_evaluations_view(unbroken, tm
     (stored := TrunkCache(loader, model.backbone, 2)).fill([(ids, 2)])
     loader.cached = stored.open()
     ((_, (centre, first, second)),) = loader.scan(ids, ("centre", "weak", "weak"), "x")
-    torch.testing.assert_close(centre.float(), model.backbone(images[0]), atol=2e-3, rtol=2e-3)
+    tokens = model.backbone.network((images[0] - model.backbone.mean) / model.backbone.std)
+    expected = torch.cat([tokens[:, :1], torch.nn.functional.layer_norm(tokens, [64], eps=1e-6)], dim=1)
+    torch.testing.assert_close(centre.float(), expected, atol=1e-4, rtol=1e-3)
+    torch.testing.assert_close(model(centre), model(images[0]), atol=1e-3, rtol=0)
     assert [torch.equal(c, f) + torch.equal(c, s) for c, f, s in zip(centre, first, second, strict=True)] == [1] * 10
 
 

@@ -128,6 +128,28 @@ def test_a_mirror_needs_only_a_models_record_and_its_files(silent_hub, saved, mo
     assert pretrained.find("lab/vit").name == "test_vit" and asked == ["config.json", "model.safetensors"]
 
 
+def test_an_open_clip_model_gives_the_features_of_its_timm_tower(silent_hub):
+    tower = timm.create_model("test_vit3", num_classes=0, global_pool="map").eval()
+    weights = {f"visual.trunk.{name}": tensor for name, tensor in tower.state_dict().items()}
+    silent_hub.mkdir(parents=True)
+    save_file(weights | {"text.blocks.0.weight": torch.ones(2)}, silent_hub / "open_clip_model.safetensors")
+    config = {"model_cfg": {"vision_cfg": {"timm_model_name": "test_vit3", "timm_pool": "map"}}}
+    config["preprocess_cfg"] = {"mean": [0.25] * 3, "std": [0.5] * 3}
+    (silent_hub / "open_clip_config.json").write_text(json.dumps(config))
+    images = torch.rand(2, 3, 160, 160)
+    for place in ("lab/vit", silent_hub):
+        torch.testing.assert_close(loaded(place).eval()(images), tower((images - 0.25) / 0.5), atol=1e-4, rtol=1e-4)
+
+
+def test_a_timm_name_chooses_the_network_where_two_share_their_weights(silent_hub):
+    silent_hub.mkdir(parents=True)
+    save_file({"visual.class_embedding": torch.ones(1)}, silent_hub / "open_clip_model.safetensors")
+    (silent_hub / "config.json").write_text('{"architecture": "vit_base_patch16_clip_224"}')
+    silent_hub.parents[1].rename(silent_hub.parents[2] / "models--timm--vit_base_patch16_clip_224.openai")
+    assert pretrained.find("timm/vit_base_patch16_clip_224.openai").name == "vit_base_patch16_clip_224"
+    assert pretrained.find("vit_base_patch16_clip_quickgelu_224.openai").name == "vit_base_patch16_clip_quickgelu_224"
+
+
 def test_weights_that_timm_cached_need_no_hub(silent_hub):
     original = timm.create_model("test_vit.r160_in1k")
     timm.models.save_for_hf(original, silent_hub, safe_serialization=True)
