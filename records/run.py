@@ -151,7 +151,7 @@ class Run:
                 f"{self.config_file} is missing, so nothing says what the run's settings were. Restore it, or give "
                 "--run a new folder."
             )
-        return upgraded_settings(settings, record)
+        return upgraded_settings(settings, record, self.folder)
 
     def config(self) -> Config:
         settings = self._settings()
