@@ -14,7 +14,7 @@ from ..settings import Section
 
 Precision = Literal["auto", "bf16", "fp32"]
 FINETUNE_STEPS = 300  # of `discover`, where `method.finetune` asks for training and `train.steps` does not say how long
-_SYNONYMS = {"learning_rate": "lr", "epochs": "steps"}
+_SYNONYMS = {"learning_rate": "lr", "epochs": "steps", "last_block_only": "train_blocks"}
 
 
 class TrainSettings(Section):

@@ -12,6 +12,7 @@ from ...data.sources.tables import read_lines
 from ...errors import TaxoscopeError
 from ...methods.outside import is_import_path, require_trust
 from ...records.config import Config, flatten, validate
+from ...records.run import Run
 
 MAX_BYTES, MAX_DEPTH = 2**20, 10
 _OF_THE_METHOD = ("method", "description", "published", "departures")
@@ -71,6 +72,8 @@ def _read(path: Path, below: tuple[Path, ...] = ()) -> dict[str, Any]:
     if path in below:
         raise TaxoscopeError(f"{path} extends itself. Remove one `extends`.")
     content = _parse("".join(read_lines(path, MAX_BYTES)), path)
+    if path == (run := Run(path.parent)).config_file and run.started:  # An earlier release may have written it.
+        content = run.config().model_dump(mode="json")
     if not isinstance(content, dict):
         raise TaxoscopeError(f"{path} holds no settings. Write lines such as `extends: cifar100_tida`.")
     parents = content.pop("extends", [])
