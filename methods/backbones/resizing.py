@@ -22,7 +22,7 @@ def at_side(network: nn.Module, side: int) -> Callable[[Tensor], Tensor]:
     patches, weights = vit.patch_embed, {}
     if vit.pos_embed is not None:
         # As a matrix product, since interpolation has no deterministic gradient on a GPU.
-        identity = torch.eye(vit.pos_embed.shape[1], device=vit.pos_embed.device)[None]
+        identity = torch.eye(vit.pos_embed.shape[1], dtype=vit.pos_embed.dtype, device=vit.pos_embed.device)[None]
         grid, prefix = patches.dynamic_feat_size((side, side)), 0 if vit.no_embed_class else vit.num_prefix_tokens
         weights["pos_embed"] = resample_abs_pos_embed(identity, grid, patches.grid_size, prefix) @ vit.pos_embed
 

@@ -29,7 +29,7 @@ def vit(name="test_vit"):
     torch.manual_seed(0)
     backbone = build_backbone(ModelSettings(backbone=name, image_size=32)).double()
     for parameter in backbone.parameters():  # away from the ones and zeros that would hide a mistake
-        parameter.data += 0.2 * torch.randn_like(parameter)
+        parameter.data = (parameter + 0.2 * torch.randn_like(parameter)).detach().contiguous()
     return backbone
 
 
