@@ -38,11 +38,12 @@ class TrunkCache:
     def __init__(self, loader: Loader, backbone: Backbone, views: int, name: str | None = None) -> None:
         """With the `name` that a whole backbone's cache had before, the backbone is not run until it is needed."""
         self._loader, self._backbone, self._views = loader, backbone, views
-        self._digests, shape = loader.shards.index["digest"], (backbone.width,)
+        self._digests = loader.shards.index["digest"]
+        shape: tuple[int, ...] = (backbone.width,)
         if name is None:
             with torch.no_grad():
-                shape = backbone.trunk(torch.zeros(1, 3, *[loader.views.size] * 2, device=loader.device)).shape[1:]
-        self._entry, self._whole = entry_type(tuple(shape)), len(shape) == 1
+                shape = tuple(backbone.trunk(torch.zeros(1, 3, *[loader.views.size] * 2, device=loader.device)).shape[1:])
+        self._entry, self._whole = entry_type(shape), len(shape) == 1
         self.entry_bytes = self._entry.itemsize
         seen = (loader.views, loader.side, backbone.tail.input_kind) if backbone.tail else (loader.views.frame,)
         self.name = name or cache_name(backbone, *seen)

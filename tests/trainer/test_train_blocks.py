@@ -24,7 +24,7 @@ def save_network(folder, name, options):
     network = timm.create_model(name, num_classes=0, **options)
     for tensor in network.state_dict().values():
         if tensor.is_floating_point():
-            tensor += 0.1 * torch.rand_like(tensor)
+            tensor += 0.05 * torch.randn_like(tensor)
     timm.models.save_for_hf(network, folder, model_args=options, safe_serialization=True)
     return str(folder)
 
