@@ -42,7 +42,9 @@ class TrunkCache:
         shape: tuple[int, ...] = (backbone.width,)
         if name is None:
             with torch.no_grad():
-                shape = tuple(backbone.trunk(torch.zeros(1, 3, *[loader.views.size] * 2, device=loader.device)).shape[1:])
+                shape = tuple(
+                    backbone.trunk(torch.zeros(1, 3, *[loader.views.size] * 2, device=loader.device)).shape[1:]
+                )
         self._entry, self._whole = entry_type(shape), len(shape) == 1
         self.entry_bytes = self._entry.itemsize
         seen = (loader.views, loader.side, backbone.tail.input_kind) if backbone.tail else (loader.views.frame,)

@@ -7,7 +7,7 @@ from typing import Any
 
 from safetensors import SafetensorError, safe_open
 
-from ..methods.outside import is_import_path
+from ...methods.outside import is_import_path
 
 
 def _stored_whole_backbone(folder: Path) -> bool:

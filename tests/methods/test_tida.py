@@ -235,7 +235,7 @@ def test_a_sweep_sets_temperatures_from_the_spread_between_views():
 
 
 def test_a_batch_smaller_than_the_prototypes_warns_and_stays_finite(capsys):
-    method = make(batch=1, level_mlp=True)
+    method = make(batch=1, level_mlp=True, pool_passes=True)
     assert "smaller than the 12 prototypes" in capsys.readouterr().err
     assert method(batch_for(method)).terms.isfinite().all()
 

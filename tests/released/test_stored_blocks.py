@@ -12,7 +12,7 @@ from helpers import losses
 from safetensors.numpy import save_file
 
 import taxoscope
-from taxoscope.records.migrations import upgraded_settings
+from taxoscope.records.migrations.settings import upgraded_settings
 
 
 @pytest.mark.parametrize(

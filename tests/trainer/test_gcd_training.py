@@ -21,6 +21,8 @@ SMALL = {
     "train.steps": 8,
     "train.lr": 0.01,
     "method.inner_lr": 0.01,
+    "method.initialise": "data",
+    "method.backbone_rate": 0.03,
     "method.cache_views": 2,
     "checkpoint.every": 2,
     "checkpoint.keep": 1,
