@@ -24,7 +24,8 @@ These describe the machine and not the experiment, so a resume may change them.
 | `TAXOSCOPE_WORKERS` | Decoding processes a rank. Default: its share of the cores, up to 16. |
 | `TAXOSCOPE_RESIDENT_GB` | Room on the device for decoded images. Default: [what is spare](gpus.md#memory). |
 | `TAXOSCOPE_STALL_SECONDS` | How long a rank may be [silent](clusters.md#stalled-ranks). Default: 90. |
-| `TAXOSCOPE_CACHE`, `TAXOSCOPE_CACHE_GB` | Where remote shards, trunk outputs and features go; the shards' limit. |
+| `TAXOSCOPE_CACHE` | The folder of [the cache](formats.md#the-cache) and of remote shards. |
+| `TAXOSCOPE_CACHE_GB` | The size limit of each. Default: 20 for the cache, 50 for remote shards. |
 | `TAXOSCOPE_DATASETS` | Where `dataset:NAME` is downloaded to. |
 | `TAXOSCOPE_DETERMINISTIC=1` | Only deterministic GPU operators, which are slower. |
 | `TAXOSCOPE_KERNELS=torch`, `TAXOSCOPE_GRAPHS=0` | Do without the fused kernels, or without CUDA graphs. |"""

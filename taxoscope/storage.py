@@ -131,8 +131,24 @@ def usual_permissions(path: Path) -> Iterator[Path]:
 
 
 def cache_folder(lasting: bool = False) -> Path:
-    """Space that may be emptied at any time between jobs: on this node or, for what is small, in the user's home."""
-    usual = Path.home() / ".cache/taxoscope" if lasting else f"{tempfile.gettempdir()}/taxoscope-{os.getuid()}"
-    folder = Path(os.environ.get("TAXOSCOPE_CACHE") or usual)
-    folder.mkdir(0o700, parents=True, exist_ok=True)
-    return folder
+    """Return the cache's folder, by default on this node or, for what is `lasting`, in the user's home.
+
+    The node's takes the place of one that cannot be created. A read-only one is returned only if it is `lasting`.
+    """
+    local = Path(tempfile.gettempdir(), f"taxoscope-{os.getuid()}")
+    with suppress(OSError, RuntimeError):
+        folder = Path(os.environ.get("TAXOSCOPE_CACHE") or (Path.home() / ".cache/taxoscope" if lasting else local))
+        folder.mkdir(0o700, parents=True, exist_ok=True)
+        if lasting or os.access(folder, os.W_OK):
+            return folder
+    with suppress(OSError):
+        local.mkdir(0o700, exist_ok=True)
+    return local
+
+
+def cache_limit(default_gb: float) -> int:
+    """Return a cache's size limit in bytes."""
+    try:
+        return int(float(os.environ.get("TAXOSCOPE_CACHE_GB") or default_gb) * 2**30)
+    except (ValueError, OverflowError):
+        raise TaxoscopeError("TAXOSCOPE_CACHE_GB is not a number. Set it to a size such as 50.") from None

@@ -33,9 +33,13 @@ def fill_together(cache: TrunkCache, needs: Needs, group: Group, told_to_stop: C
     """Share out what a cache lacks among the ranks that have it in common, on one node or on all."""
     peers = ranks_sharing(cache.folder, group)
     cache.fill(needs, peers.index(group.ranks.index), len(peers), told_to_stop)
-    if any(group.control.exchange(told_to_stop())):
+    stopped = any(group.control.exchange(told_to_stop()))
+    if not stopped and cache.open().whole and group.ranks.count > 1:
+        cache.fill(needs, told_to_stop=told_to_stop)  # This computes the features that other ranks could not store.
+        stopped = any(group.control.exchange(told_to_stop()))
+    if stopped:
         raise Stopped("Stopped while caching. What was cached is kept, and the same command resumes.")
-    return cache.open()
+    return cache
 
 
 def stored_loader(

@@ -10,7 +10,7 @@ from typing import BinaryIO
 
 from ...console import warn
 from ...errors import TaxoscopeError
-from ...storage import cache_folder, checksum, locked
+from ...storage import cache_folder, cache_limit, checksum, locked
 from .manifest import StoredFile
 
 # An unfinished download has its final size in its name, so that other ranks count that already.
@@ -21,11 +21,7 @@ class Cache:
     """Files named by their checksum. The least recently used make room for a new one."""
 
     def __init__(self) -> None:
-        self.folder = cache_folder()
-        try:
-            self.limit = int(float(os.environ.get("TAXOSCOPE_CACHE_GB", 50)) * 2**30)
-        except ValueError:
-            raise TaxoscopeError("TAXOSCOPE_CACHE_GB is not a number. Set it to a size such as 50.") from None
+        self.folder, self.limit = cache_folder(), cache_limit(50)
 
     def _locked(self, name: str, busy: str | None = None) -> AbstractContextManager[None]:
         return locked(self.folder / f"{name}.lock", busy)

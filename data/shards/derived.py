@@ -1,21 +1,18 @@
 """Small things that are made from one image each, such as thumbnails, kept in the user's cache by its digest."""
 
-import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
-from pathlib import Path
-from zipfile import BadZipFile
+from contextlib import closing
 
 import numpy as np
 
+from ...cache import Store
 from ...console import progress
 from ...processes import cores
-from ...storage import cache_folder, replacing
 from ..ids import Ids
 from .reading import Shards
 
-_SEGMENT = 1024  # images in a file
+_CHUNK = 256  # images
 
 
 def own_images(digests: np.ndarray, ids: Ids, rank: int, ranks: int) -> Ids:
@@ -24,57 +21,25 @@ def own_images(digests: np.ndarray, ids: Ids, rank: int, ranks: int) -> Ids:
     return mine
 
 
-def places_in(wanted: np.ndarray, digests: np.ndarray) -> tuple[Ids, Ids]:
-    """Return the rows of `digests` that are in the sorted `wanted`, and their places there, by bisection."""
-    places = wanted.searchsorted(digests)
-    rows = np.flatnonzero(places < len(wanted))
-    rows = rows[wanted[places[rows]] == digests[rows]]
-    return rows, places[rows]
-
-
-def _stored(folder: Path, wanted: np.ndarray) -> Iterator[tuple[int, bytes]]:
-    """Yield places in `wanted`, with their entries. A file that fails its checksum is removed, to be made again."""
-    paths = list(folder.glob("*.npz"))
-    with progress("Opening the cache", len(paths)) as show:
-        for done, path in enumerate(paths, 1):
-            try:
-                with np.load(path, allow_pickle=False) as segment:
-                    rows, places = places_in(wanted, segment["digests"])
-                    if len(rows):
-                        bounds, content = segment["bounds"], segment["content"].tobytes()
-                        entries = map(slice, bounds[rows].tolist(), bounds[rows + 1].tolist())
-                        yield from zip(places.tolist(), map(content.__getitem__, entries), strict=True)
-            except (BadZipFile, ValueError, EOFError, KeyError, IndexError, TypeError, NotImplementedError):
-                path.unlink(missing_ok=True)
-            show(done, "")
-
-
-def _store(folder: Path, digests: np.ndarray, made: list[bytes]) -> None:
-    bounds, content = np.cumsum([0, *map(len, made)]), np.frombuffer(b"".join(made), np.uint8)
-    folder.mkdir(exist_ok=True)
-    with replacing(folder / f"{uuid.uuid4().hex}.npz") as scratch, scratch.open("wb") as file:
-        np.savez(file, allow_pickle=False, digests=digests, bounds=bounds, content=content)
+def lacking(ids: Ids, keys: list[int], found: Container[int]) -> Ids:
+    """Return those of `ids` whose `keys` are not in `found`, in order and with one image for each key."""
+    images = {key: image for key, image in zip(keys, ids.tolist(), strict=True) if key not in found}
+    return np.sort(np.fromiter(images.values(), np.int64))
 
 
 def derived(shards: Shards, ids: Ids, kind: str, make: Callable[[bytes], bytes]) -> list[bytes]:
-    """`make` of each stored image, called in threads and only for those that the cache lacks.
+    """Return `make` of each stored image. It is called in threads, and only for those that the cache lacks.
 
-    `kind` names the folder, so it must change whenever `make` does. A cache that cannot be used only costs time.
+    `kind` names the entries, so it must change whenever `make` does.
     """
     digests = shards.index["digest"]
-    wanted, first, places = np.unique(digests[ids], return_index=True, return_inverse=True)
-    found, absent = [b""] * len(wanted), np.ones(len(wanted), bool)
-    with suppress(OSError):
-        for place, entry in _stored(cache_folder(lasting=True) / kind, wanted):
-            found[place], absent[place] = entry, False
-    missing = np.sort(ids[first[absent]])
-    with ThreadPoolExecutor(cores()) as threads, progress("Looking at images", len(missing)) as show:
-        for start in range(0, len(missing), _SEGMENT):
-            part = missing[start : start + _SEGMENT]
-            made = list(threads.map(lambda image: make(shards.read(image)[0]), part[:, None]))
-            for place, entry in zip(wanted.searchsorted(digests[part]).tolist(), made, strict=True):
-                found[place] = entry
-            with suppress(OSError):
-                _store(cache_folder(lasting=True) / kind, digests[part], made)
-            show(start + len(part), "")
-    return [found[place] for place in places.tolist()]
+    with closing(Store(kind).refresh()) as store, ThreadPoolExecutor(cores()) as threads:
+        found = store.get(keys := digests[ids].tolist())
+        with progress("Looking at images", len(missing := lacking(ids, keys, found))) as show:
+            for start in range(0, len(missing), _CHUNK):
+                chunk = missing[start : start + _CHUNK]
+                made = threads.map(lambda image: make(shards.read(image)[0]), chunk[:, None])
+                store.put(entries := dict(zip(digests[chunk].tolist(), made, strict=True)))
+                found |= entries
+                show(start + len(chunk), "")
+    return [found[key] for key in keys]

@@ -2,16 +2,15 @@
 
 import os
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
 
 import numpy as np
 
+from ...cache import cached
 from ...console import say
 from ...errors import TaxoscopeError
-from ...storage import cache_folder, replacing
 from ...urls import is_url
 from ..ids import Ids
 from .archive import Archive, file_at, look_at
@@ -51,18 +50,16 @@ def _changed(location: str, how: str) -> Changed:
 
 def _fingerprint(archive: Archive, label_key: str | None, advance: Advance) -> str:
     """Read a file through, unless the user's cache remembers the outcome for this state of it."""
-    note = None
-    with suppress(OSError):
-        (folder := cache_folder(lasting=True) / "fingerprints").mkdir(exist_ok=True)
-        if len(remembered := (note := folder / name_for(archive, label_key)).read_text("ascii", "replace")) == 64:
-            advance(archive.size)
-            return remembered
-    fingerprint = read_listing(archive, label_key, False, advance).fingerprint
-    with suppress(OSError):
-        if note:
-            with replacing(note) as scratch:
-                scratch.write_text(fingerprint)
-    return fingerprint
+    unread = archive.size
+
+    def read() -> bytes:
+        nonlocal unread
+        unread = 0
+        return read_listing(archive, label_key, False, advance).fingerprint.encode()
+
+    fingerprint = cached("fingerprints", int(name_for(archive, label_key)[:16], 16), read)
+    advance(unread)
+    return fingerprint.decode()
 
 
 def require_unchanged(manifest: InPlaceManifest, archives: list[Archive], team: Team = ALONE) -> None:

@@ -1,11 +1,9 @@
 """Where each photo lies on the map."""
 
-import hashlib
-from contextlib import suppress
-
 import numpy as np
 
-from ...storage import cache_folder, replacing
+from ...cache import cached
+from ...data.shards.manifest import digest
 from .subject import Subject
 
 SIDE = 1000
@@ -30,12 +28,6 @@ def layout(subject: Subject) -> np.ndarray:
         return _tsne(assigned.features)
     digests = subject.shards.index["digest"][assigned.ids[assigned.mapped]]
     order = digests.argsort(kind="stable")
-    name = f"maps/{assigned.space}-{hashlib.sha256(digests[order].tobytes()).hexdigest()[:16]}.xy"
-    with suppress(OSError, ValueError):
-        return np.fromfile(cache_folder(lasting=True) / name, "<i2").reshape(len(order), 2)[order.argsort()]
-    points = _tsne(assigned.features[order])
-    with suppress(OSError):
-        (file := cache_folder(lasting=True) / name).parent.mkdir(exist_ok=True)
-        with replacing(file) as scratch:
-            scratch.write_bytes(points.astype("<i2").tobytes())
-    return points[order.argsort()]
+    key = digest(assigned.space.encode() + digests[order].tobytes())
+    points = cached("maps", key, lambda: _tsne(assigned.features[order]).astype("<i2").tobytes())
+    return np.frombuffer(points, "<i2").reshape(len(order), 2)[order.argsort()]

@@ -133,6 +133,6 @@ def test_what_is_derived_from_an_image_is_made_once(tmp_path, monkeypatch):
     for ids, total in (([3, 1, 3], 2), ([1, 2, 3], 3), ([], 3)):
         ids = np.array(ids, np.int64)
         assert derived(shards, ids, "ends", make) == [image[-20:] for image in shards.read(ids)] and len(made) == total
-    for file in tmp_path.glob("cache/ends/*"):
-        file.write_bytes(file.read_bytes()[:-1].replace(b"IEND", b"oops"))
+    for file in tmp_path.glob("cache/store/ends/*"):
+        file.write_bytes(file.read_bytes().replace(b"IEND", b"oops"))
     assert derived(shards, np.array([2]), "ends", make) == [shards.read(np.array([2]))[0][-20:]]

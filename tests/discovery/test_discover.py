@@ -3,7 +3,6 @@
 import json
 import shutil
 
-import numpy as np
 import pytest
 from forked import Launch, forked
 from helpers import TRAINED, categories, command, losses, photo, small_discovery, table, unsorted_photos, wait_until
@@ -195,11 +194,12 @@ def test_an_interrupted_run_keeps_its_features(vit_folder, tmp_path):
     words = ["discover", tmp_path / "photos", "--run", tmp_path / "run"]
     words += [f"{key}={value}" for key, value in small_discovery(vit_folder, **{"model.image_size": 160}).items()]
     with Launch(*words, env=(cache := {"TAXOSCOPE_CACHE": str(tmp_path / "cache")})):
-        wait_until(lambda: list(tmp_path.glob("cache/features-*/view-*.npy")))
-    kept = {file: file.stat().st_mtime_ns for file in tmp_path.glob("cache/features-*/view-*.npy")}
+        wait_until(lambda: list(tmp_path.glob("cache/store/features-*/*.segment")))
+    kept = {file: file.read_bytes() for file in tmp_path.glob("cache/store/features-*/*.segment")}
     forked(*words, env=cache)
-    files = {file: file.stat().st_mtime_ns for file in tmp_path.glob("cache/features-*/view-*.npy")}
-    assert kept.items() <= files.items() and sum(len(np.load(file)) for file in files) == 2030
+    files = {file: file.read_bytes() for file in tmp_path.glob("cache/store/features-*/*.segment")}
+    assert kept.items() <= files.items()
+    assert sum(int.from_bytes(content[:8], "little") for content in files.values()) == 2030
 
 
 def test_it_is_scored_on_a_fully_labelled_set_and_tracked_when_asked(discover, tmp_path):

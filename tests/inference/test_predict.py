@@ -9,7 +9,7 @@ from PIL import Image
 
 import taxoscope
 from taxoscope import TaxoscopeError
-from taxoscope.inference import feature_cache
+from taxoscope.cache import MOST_SMALL
 from taxoscope.inference.answers import Answerer
 from taxoscope.inference.stored import load_model
 from taxoscope.launcher import api
@@ -139,7 +139,7 @@ def test_predict_shares_the_feature_cache_and_keeps_it_in_few_files(
     files = [photo(tmp_path / f"in/{number:02d}.png", number, number % 3) for number in range(41)]
     predictor = taxoscope.load(discovered / "run")
     rows = [predictor.predict(file)[0]["category"] for file in files[:40]]
-    assert len(list(tmp_path.glob("cache/features-*/*"))) <= feature_cache.MOST_SMALL
+    assert 0 < len(list(tmp_path.glob("cache/store/features-*/*"))) <= MOST_SMALL
     monkeypatch.setattr("taxoscope.trainer.device.hardware.has_bfloat16", lambda _: False)  # as the run was made
     taxoscope.embed(files, vit_folder, 32)
     assert "Embedding 1 images. 40 are already" in capsys.readouterr().err
@@ -156,9 +156,9 @@ def test_predict_needs_no_sound_cache(discovered, tmp_path, monkeypatch, fault):
     file = photo(tmp_path / "1.png", 77, 1)
     expected = taxoscope.load(discovered / "run").predict(file)
     if fault == "damaged":
-        (segment,) = tmp_path.glob("cache/features-*/*")
+        (segment,) = tmp_path.glob("cache/store/features-*/*")
         segment.write_bytes(segment.read_bytes()[:-100] + bytes(100))
     else:
         monkeypatch.setenv("TAXOSCOPE_CACHE", str(file / "cache" if fault == "unusable" else tmp_path / "other"))
-        monkeypatch.setattr(np, "save", no_room)
+        monkeypatch.setattr("taxoscope.cache.replacing", no_room)
     assert taxoscope.load(discovered / "run").predict(file) == expected

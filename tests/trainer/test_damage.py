@@ -83,17 +83,10 @@ def test_a_killed_packing_process_is_a_plain_failure(tmp_path, monkeypatch):
     assert failure.value.status == 1 and [path.name for path in tmp_path.iterdir()] == ["in"]
 
 
-@pytest.mark.parametrize("damage", ["nan", "nan in release 1's", "bit", "cut", "other"])
-def test_a_damaged_cache_entry_is_made_again(vit_folder, tmp_path, monkeypatch, damage):
+def test_a_damaged_cache_entry_is_made_again(vit_folder, tmp_path, monkeypatch):
     monkeypatch.setenv("TAXOSCOPE_CACHE", str(tmp_path / "cache"))
     unsorted_photos(tmp_path / "photos", novel=0, labelled=1, unlabelled=1)
     expected = taxoscope.embed(tmp_path / "photos", str(vit_folder), 32).features
-    (file,) = tmp_path.glob("cache/features-*/*.npy")
-    entries = np.load(file)
-    entries["tokens"][2, 3] = np.nan if "nan" in damage else 7
-    np.save(file, np.ones(3) if damage == "other" else entries)
-    if damage == "cut":
-        os.truncate(file, 300)
-    if "release" in damage:
-        file.rename(file.with_stem(file.stem.partition("-crc")[0]))
+    (file,) = tmp_path.glob("cache/store/features-*/*")
+    file.write_bytes(file.read_bytes()[:-10] + bytes(10))
     assert np.array_equal(taxoscope.embed(tmp_path / "photos", str(vit_folder), 32).features, expected)
