@@ -38,7 +38,7 @@ class TrunkCache:
     def __init__(self, loader: Loader, backbone: Backbone, views: int, name: str | None = None) -> None:
         """With the `name` that a whole backbone's cache had before, the backbone is not run until it is needed."""
         self._loader, self._backbone, self._views = loader, backbone, views
-        self._digests, shape = loader.shards.index["digest"], (backbone.width,)
+        self._digests, shape = loader.shards.index["digest"], torch.Size([backbone.width])
         if name is None:
             with torch.no_grad():
                 shape = backbone.trunk(torch.zeros(1, 3, *[loader.views.size] * 2, device=loader.device)).shape[1:]
