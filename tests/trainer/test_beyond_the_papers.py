@@ -75,8 +75,8 @@ def test_a_dry_run_estimates_the_phases_before_training_and_refuses_a_full_disk(
     found = rank(taxoscope.train, "cifar100_taxoscope", data, overrides=settings, dry_run=True)
     assert list(found["phases"]) == ["counting", "caching", "preparation", "steps", "scoring"]
     assert found["hours"] == pytest.approx(sum(found["phases"].values()) / 3600)
-    # Three views of 40 images each have five tokens of 64 halves.
-    assert found["cache_gb"] * 2**30 == 3 * 40 * (5 * 64 * 2)
+    # Three views of 40 images each have six rows of 64 halves: five normalised tokens and the class token.
+    assert found["cache_gb"] * 2**30 == 3 * 40 * (6 * 64 * 2)
     with pytest.raises(taxoscope.TaxoscopeError, match="has no room for"):
         rank(dry_run_on_a_full_disk, data, settings | {"classes": 4})
 
