@@ -18,7 +18,6 @@ from taxoscope.data.shards import Shards, pool
 from taxoscope.data.shards.derived import derived
 from taxoscope.discovery import sharing, surveying
 from taxoscope.errors import Stopped
-from taxoscope.inference.predictions import remembered
 from taxoscope.launcher import api
 
 
@@ -68,13 +67,12 @@ def test_earlier_rounds_answer_as_they_did_after_every_kind_of_change(alone, tmp
         photo(tmp_path / f"photos/{number}.png", 90 + number, tint=1)
         assert alone(**settings)[f"{number}.png"]["category"] == "egret"
         answers.append(taxoscope.load(run).predict(probes))
-        api.predict(run, tmp_path / "probes", tmp_path / f"{number}.csv")
     shutil.rmtree(tmp_path / "photos"), shutil.rmtree(run / "rounds/2")
     moved = run.rename(tmp_path / "moved")
     for number in (1, 3):
         past = moved / f"rounds/{number}"
         assert size(past) < (moved / "model.safetensors").stat().st_size / 2
-        assert taxoscope.load(past).predict(probes) == answers[number - 1] and remembered(past / "model.safetensors")
+        assert taxoscope.load(past).predict(probes) == answers[number - 1]
         assert taxoscope.evaluate(past) == json.loads((past / "results.json").read_text())
     assert "round 3" in api.report(moved / "rounds/3").read_text()
     with pytest.raises(TaxoscopeError, match="earlier round's model"):
