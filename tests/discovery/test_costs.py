@@ -29,7 +29,7 @@ def alone(vit_folder, tmp_path):
     def call(**settings):
         first = {} if (tmp_path / "run").exists() else small_discovery(vit_folder)
         taxoscope.discover(tmp_path / "photos", tmp_path / "run", overrides=first | settings)
-        return {row["path"]: row for row in table(tmp_path / "run/assignments.csv")}
+        return {row["path"]: row | {"id": ""} for row in table(tmp_path / "run/assignments.csv")}
 
     return call
 

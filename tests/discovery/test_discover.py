@@ -89,7 +89,7 @@ def test_junk_and_copies_are_marked_and_make_no_category(discover, tmp_path):
     copies = {path: row["duplicate_of"] for path, row in rows.items() if row["duplicate_of"] and not row["quality"]}
     assert copies == {"a copy.png": "heron/0-0.png", "unlabelled/4-3.png": "resaved.bmp"}
     assert (rows["a copy.png"]["category"], rows["a copy.png"]["confidence"]) == ("heron", "1.0")
-    assert list(rows["a copy.png"])[6:] == ["unfamiliar", "quality", "duplicate_of"]
+    assert list(rows["a copy.png"])[6:] == ["unfamiliar", "quality", "duplicate_of", "source", "id"]
     assert "12 junk frames left out" in (tmp_path / "run/report.html").read_text()
 
     photo(tmp_path / "unseen.png", 0, tint=5)

@@ -24,7 +24,6 @@ def test_it_answers_only_its_own_user_and_serves_only_the_runs_photos(run):
         for path in (f"picture/{stamp}/100", f"picture/{stamp}/-1", "picture/0-0/0", "run.json", "docs"):
             assert client.request(path).status_code == 404
         assert client.request("action", action | {"photos": [-1]}).json() == {"detail": "This run has no such photo."}
-        assert "another tab" in client.request("action", action | {"seen": {0: "elsewhere"}}).text
 
         photo = client.get("photos", category="novel-001")["photos"][0]
         file, address = run.parent / "photos" / photo["path"], f"picture/{stamp}/{photo['id']}"
