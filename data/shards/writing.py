@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from webdataset import TarWriter
 
 from ...processes import cores
 from ..ids import UNLABELLED, Ids
@@ -54,6 +53,8 @@ class _Writer(NamedTuple):
 
     def _write(self, number: int, advance: Advance) -> list[Any]:
         """Return the fields of `Written` as JSON holds them."""
+        from webdataset import TarWriter  # It imports torch, which the commands that only read a run do without.
+
         (path, images), rows, sides, unreadable = self.shards[number], [], [], []
         with path.open("wb") as file, TarWriter(file, encoder=False, mtime=0) as writer:
             for place, image in enumerate(images.tolist()):
