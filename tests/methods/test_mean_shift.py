@@ -1,6 +1,7 @@
 """examples/mean_shift.py, and the parts of `taxoscope.extend` that it does not use."""
 
 import ast
+import copy
 import shutil
 import sys
 
@@ -89,6 +90,15 @@ def test_the_losses_are_the_papers(here):
         [np.mean([pull(v, a, b, known, 0.07) for b in known if b != a and known[a] == known[b]]) for a in known]
     )
     assert outcome.terms.tolist() == pytest.approx([0.65 * shifted, 0.35 * supcon], rel=1e-4)
+
+
+def test_a_copy_of_the_tail_is_a_teacher_that_shares_the_trunks_output(here):
+    backbone, views = make().final.backbone, torch.rand(2, 3, 3, 32, 32)
+    teacher, before = copy.deepcopy(backbone.tail).requires_grad_(False), backbone(views.flatten(0, 1))
+    backbone.tail.block.mlp.fc2.weight.data.normal_()
+    tokens = backbone.trunk(*views)
+    torch.testing.assert_close(teacher(tokens), before)
+    assert not torch.allclose(backbone.tail(tokens), before) and not tokens.requires_grad
 
 
 def test_a_method_that_unfreezes_the_trunk_is_refused(here):
