@@ -4,30 +4,30 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from torch import from_numpy
 
 from ...data.taxonomy import Taxonomy
-from ...methods.method import LEVELS
 from ...methods.survey.mixing import unit
-from ..naming import level_names, matched_order
+from ..naming import matched_order
 from .layout import layout
 from .subject import Subject
 
 MOST_ROWS = 200  # of a heat map, and twice as many columns
 MOST_LEVELS = 12
+BY_KIND = "Known or new"
+MOST_TICKS = 14  # under the count curve
 
 
 def _colourings(subject: Subject, tree: Taxonomy) -> Iterator[tuple[str, list[str]]]:
     assigned, split, names = subject.assigned, subject.split, subject.description.categories
     categories, known = assigned.answers.category[assigned.mapped].tolist(), len(subject.description.known)
     yield "Category", [names[category] for category in categories]
-    yield "Known or new", ["new" if category >= known else "known" for category in categories]
+    yield BY_KIND, ["new" if category >= known else "known" for category in categories]
     nodes = np.array([tree.index[names[category]] for category in categories])
     for depth in range(1, min(MOST_LEVELS, max(tree.depths[node] for node in nodes))):
         yield f"Level {depth} of the tree", [tree.names[node] for node in tree.paths[nodes, depth]]
-    if assigned.subgroups:
+    if subgroups := _subgroups(subject, tree):
         pairs = zip(assigned.subgroup[assigned.mapped].tolist(), categories, strict=True)
-        yield "Subgroup", [assigned.subgroups[fine][1] if fine >= 0 else names[category] for fine, category in pairs]
+        yield "Subgroup", [subgroups[fine][1] if fine in subgroups else names[category] for fine, category in pairs]
     if len(split.scored):
         truth = dict(zip(split.scored.tolist(), split.truth.tolist(), strict=True))
         ids = assigned.ids[assigned.mapped].tolist()
@@ -38,22 +38,36 @@ def photo_map(subject: Subject, tree: Taxonomy) -> dict[str, Any]:
     levels = []
     for title, values in _colourings(subject, tree):
         names, numbers = np.unique(values, return_inverse=True)
-        levels.append({"title": title, "names": names.tolist(), "of": numbers.tolist()})
+        levels.append({"title": title, "names": names.tolist(), "of": numbers.tolist(), "byKind": title == BY_KIND})
     assigned = subject.assigned
-    points = layout(subject).tolist()
-    return {"points": points, "categories": assigned.answers.category[assigned.mapped].tolist(), "levels": levels}
+    return {
+        "points": layout(subject).tolist(),
+        "categories": assigned.answers.category[assigned.mapped].tolist(),
+        "known": len(subject.description.known),
+        "levels": levels,
+    }
 
 
-def count_curve(estimate: Mapping[str, Any], used: int) -> list[dict[str, Any]]:
-    """Bars, for the counts around the likely ones."""
-    (low, high), tallest = estimate["range"], max(share for _, share in estimate["curve"])
-    margin = max(6, high - low)
-    bars = [(k, share) for k, share in estimate["curve"] if min(low, used) - margin <= k <= max(high, used) + margin]
-    every = -(-len(bars) // 10)
-    return [
-        {"count": k, "share": share, "height": 100 * share / tallest, "named": place % every == 0}
-        for place, (k, share) in enumerate(bars)
+def count_curve(estimate: Mapping[str, Any], used: int) -> dict[str, Any]:
+    """Return a bar for each count around the likely ones and the `used` one, and the likeliest count.
+
+    The curve allows for categories that the clustering missed, so its peak can lie above the count that was found.
+    """
+    (low, high), shares = estimate["range"], dict(estimate["curve"])
+    peak, margin = max(shares, key=lambda count: shares[count]), max(3, (high - low) // 2)
+    first, last = min(low, used, peak), max(high, used, peak)
+    counts = range(max(first - margin, min(first, *shares)), last + margin + 1)
+    every = -(-len(counts) // MOST_TICKS)
+    bars = [
+        {
+            "count": count,
+            "share": shares.get(count, 0),
+            "kind": "used" if count == used else "likely" if low <= count <= high else "unlikely",
+            "named": (count - used) % every == 0,
+        }
+        for count in counts
     ]
+    return {"bars": bars, "peak": peak, "tallest": shares[peak]}
 
 
 def _heat(title: str, note: str, table: np.ndarray, rows: Sequence[str], columns: Sequence[str]) -> dict[str, Any]:
@@ -70,31 +84,37 @@ def _heat(title: str, note: str, table: np.ndarray, rows: Sequence[str], columns
     }
 
 
+def _subgroups(subject: Subject, tree: Taxonomy) -> dict[int, tuple[int, str]]:
+    """Return the category and the name of each subgroup that the report's tree shows, by fine prototype."""
+    filled = set(np.unique(subject.assigned.subgroup).tolist())
+    return {fine: own for fine, own in subject.assigned.subgroups.items() if fine in filled and own[1] in tree.index}
+
+
 def affinities(subject: Subject, tree: Taxonomy) -> Iterator[dict[str, Any]]:
-    """Of a model with no levels of its own, the categories' centres stand in, with those of their parents."""
-    names, tallies = np.array(subject.description.categories), subject.tallies
-    levels = {level: from_numpy(tallies[key]) for level in LEVELS if (key := f"affinity_{level}") in tallies}
-    groups, subgroups = level_names(names.tolist(), levels)
-    if (table := tallies.get("affinity_coarse")) is not None:
-        named = {c: g for c, g in zip(table.argmax(axis=1).tolist(), groups, strict=True) if g.startswith("group-")}
-        columns = [named.get(column, f"coarse {column + 1}") for column in range(table.shape[1])]
-    else:
-        parents, of = np.unique([tree.parents[tree.index[name]] for name in names], return_inverse=True)
-        centres, sums = unit(subject.assigned.centroids), np.zeros((len(parents), subject.assigned.centroids.shape[1]))
-        np.add.at(sums, of, centres)
-        table, columns = centres @ unit(sums).T, [tree.names[parent] for parent in parents]
-    order, used = np.lexsort((table.argmax(axis=1), ~table.any(axis=1))), np.flatnonzero(table.any(axis=0))
-    if len(used) > 1:
-        note = "A dark cell means that the category on its left looks like the broader group above it."
-        yield _heat(
-            "Categories and groups", note, table[order][:, used], names[order].tolist(), [columns[n] for n in used]
+    """Yield heat maps of cosine similarity. Every row and every column is a node of the report's tree."""
+    categories = subject.description.categories
+    nodes = np.array([tree.index[name] for name in categories])
+    order = np.lexsort(tree.paths[nodes].T[::-1])
+    names, centres = [categories[number] for number in order], unit(subject.assigned.centroids)[order]
+    parents = np.array(tree.parents)[nodes[order]]
+    if len(groups := [parent for parent in dict.fromkeys(parents.tolist()) if parent]) > 1:
+        under = np.stack([(tree.paths[nodes[order]] == group).any(axis=1) for group in groups])
+        table = centres @ unit(under @ centres).T
+        note = (
+            "Each row is a category, and each column a group of the tree. A row's own group is usually its most alike."
         )
-    if (table := tallies.get("affinity_fine")) is not None and table.any():
-        used = np.flatnonzero(table.any(axis=0))
-        used = used[table[order][:, used].argmax(axis=0).argsort(kind="stable")]
-        columns = [subgroups[fine][1] if fine in subgroups else f"fine {fine + 1}" for fine in used.tolist()]
-        note = "Subgroups are a category's looks. A row that is dark under another's is easily confused with it."
-        yield _heat("Categories and subgroups", note, table[order][:, used], names[order].tolist(), columns)
+        yield _heat("Categories and groups", note, table, names, [tree.names[group] for group in groups])
+    if (subgroups := _subgroups(subject, tree)) and (fine := subject.tallies.get("affinity_fine")) is not None:
+        ranks = order.argsort()
+        used = sorted(subgroups, key=lambda number: ranks[subgroups[number][0]])
+        note = (
+            "Each row is a category, and each column a subgroup of the tree, which is one look of a category. "
+            "A category that is like another's subgroup is easily confused with it."
+        )
+        yield _heat("Categories and subgroups", note, fine[order][:, used], names, [subgroups[n][1] for n in used])
+    elif len(names) > 1:
+        note = "Rows and columns are the categories, in the order of the tree. Two that are alike are easily confused."
+        yield _heat("Categories", note, centres[:MOST_ROWS] @ centres[: 2 * MOST_ROWS].T, names, names)
 
 
 def confusion(subject: Subject) -> dict[str, Any]:
