@@ -112,6 +112,7 @@ def details(session: ReviewSession, image: int) -> Json:
     if doubt := current.doubts.get(image):
         others = [doubt, *((n, min(chance, 1 - doubt[1])) for n, chance in others if n != doubt[0])]
     return tiles(current, [image])[0] | {
+        **({"was": session.changed[image]} if image in session.changed else {}),
         "copy_of": current.paths[copy_of] if copy_of >= 0 else None,
         "doubted": doubt is not None,
         "alternatives": [{"name": current.names[n], "chance": p} for n, p in others[:3] if p >= 0.005],

@@ -3,13 +3,19 @@ const token = new URLSearchParams(location.search).get("token");
 let state = null, saidTimer = 0, acted = false;
 
 const address = (path, query = {}) => `/${path}?${new URLSearchParams({ ...query, token })}`;
-const pictureOf = (photo, query) => address(`picture/${state.stamp}/${photo.id}`, query);
+const pictureOf = (photo, query) => address(`picture/${state.pictures}/${photo.id}`, query);
 const counted = (count, one, many = `${one}s`) => `${count.toLocaleString("en")} ${count === 1 ? one : many}`;
+const idsOf = (photos) => photos.map(({ id }) => id);
+const categoryNames = () => state.categories.map(({ name }) => name);
+const sameAnswer = (photo, other) => photo.category === other.category && photo.source === other.source;
 
+// A popover lies above any dialog that was opened before it.
 function say(text, failed = false) {
-  Object.assign($("said"), { textContent: text, hidden: false, className: failed ? "failed" : "" });
+  Object.assign($("said"), { textContent: text, className: failed ? "failed" : "" });
+  $("said").togglePopover(false);
+  $("said").togglePopover(true);
   clearTimeout(saidTimer);
-  saidTimer = setTimeout(() => { $("said").hidden = true; }, failed ? 12000 : 4000);
+  saidTimer = setTimeout(() => $("said").togglePopover(false), failed ? 12000 : 4000);
 }
 
 async function ask(path, query, body) {
@@ -22,20 +28,28 @@ async function ask(path, query, body) {
   throw new Error(isJson ? (await response.json()).detail : await response.text());
 }
 
-// The page changes only once the server has the action on disk. `then` may pick the view to show.
-async function act(kind, details, then = () => {}) {
-  if (document.body.ariaBusy === "true") return; // or a key could answer what has not been seen yet
+const detailsOf = (id) => ask(`details/${state.pictures}/${id}`);
+
+// Returns those of `photos` that nobody has corrected since they were fetched.
+async function uncorrected(photos) {
+  const now = await Promise.all(idsOf(photos).map(detailsOf));
+  return photos.filter((photo, place) => sameAnswer(photo, now[place]));
+}
+
+// `stamp` is that of the overview from which the action's subject was drawn, so the server can refuse a stale one.
+// The page changes only once the action is on disk. `saved` runs before that, and may pick what is shown next.
+async function act(stamp, kind, details, saved = () => {}) {
+  if (document.body.ariaBusy === "true") return; // A key could otherwise answer what has not been seen yet.
   document.body.ariaBusy = "true";
   acted = true;
   try {
-    const done = await ask("action", {}, { kind, stamp: state.stamp, ...details });
-    selection.clear();
-    then(done);
+    const done = await ask("action", {}, { kind, stamp, ...details });
+    saved(done);
     await refresh();
     say(done.said);
   } catch (error) {
-    say(error.message, true);
     await refresh().catch(() => {});
+    say(error.message, true);
   } finally {
     document.body.ariaBusy = "false";
   }
@@ -45,7 +59,7 @@ async function act(kind, details, then = () => {}) {
 for (const type of ["click", "dblclick"]) {
   addEventListener(type, (event) => {
     if (event.detail < 2) acted = false;
-    else if (acted && event.target.id !== "undo") event.stopPropagation();
+    else if (acted && !event.target.closest("#undo, #redo")) event.stopPropagation();
   }, true);
 }
 

@@ -1,6 +1,6 @@
 // A grid of photos, and the selection in it.
-const PAGE = 96, selection = new Set();
-let shown = { ids: [], photos: [] }, anchor = null;
+const PAGE = 96, NO_GRID = { ids: [], photos: [] }, selection = new Set();
+let shown = NO_GRID, anchor = null;
 
 // A browser's own lazy loading fetches several screens ahead, and an action would wait behind all of those.
 const nearScreen = new IntersectionObserver((entries) => {
@@ -10,30 +10,43 @@ const nearScreen = new IntersectionObserver((entries) => {
   }
 }, { scrollMargin: "200px" });
 
-// A tap puts the photo into `chosen`, or takes it out.
-function tile(photo, among, chosen, withCategory = false) {
-  const open = () => openPhoto(among, among.indexOf(photo));
-  const words = [withCategory && photo.category, photo.flag, photo.labelled ? "labelled" : percent(photo.confidence)];
-  const picture = element("img", { alt: photo.path });
+// Only a photo that the last update has moved or added has `was`.
+const originOf = ({ was }) => (was === undefined ? "" : was === null ? "newly added" : `was ${was}`);
+const keyHint = (key) => element("kbd", { className: "keys" }, String(key));
+
+function caption(photo, withCategory) {
+  const own = photo.source === "user", doubtful = !own && photo.confidence < 0.5;
+  const title = own ? "" : "How sure the model is";
+  return element("figcaption", {},
+    withCategory ? element("b", { className: "name", title: photo.category }, photo.category) : "",
+    element("span", { className: `source ${photo.source}${doubtful ? " new" : ""}`, title }, own ? "your label" : `${percent(photo.confidence)} sure`),
+    photo.flag ? ` · ${photo.flag}` : "",
+    originOf(photo) && element("span", { className: "name" }, originOf(photo)));
+}
+
+// A tap puts the photo into `chosen`, or takes it out. Where nothing can be chosen, it opens the photo.
+function tile(photo, ids, chosen = null, withCategory = false) {
+  const open = () => openPhoto(ids, photo.id), picture = element("img", { alt: photo.path });
   picture.dataset.source = pictureOf(photo);
   nearScreen.observe(picture);
-  const face = button(picture, (event) => {
-    const ends = [among.findIndex(({ id }) => id === anchor), among.indexOf(photo)].sort((a, b) => a - b);
-    if (event.shiftKey && ends[0] >= 0) among.slice(ends[0], ends[1] + 1).forEach(({ id }) => chosen.add(id));
+  const toggle = (event) => {
+    const ends = [ids.indexOf(anchor), ids.indexOf(photo.id)].sort((a, b) => a - b);
+    if (event.shiftKey && ends[0] >= 0) ids.slice(ends[0], ends[1] + 1).forEach((id) => chosen.add(id));
     else if (!chosen.delete(photo.id)) chosen.add(photo.id);
     anchor = photo.id;
     markChosen(face.closest(".grid"), chosen);
-  }, { ariaPressed: String(chosen.has(photo.id)), ondblclick: open });
+  };
+  const face = chosen ? button(picture, toggle, { ariaPressed: String(chosen.has(photo.id)), ondblclick: open }) : button(picture, open);
   face.dataset.id = photo.id;
   face.onkeydown = (event) => {
+    if (event.altKey) return;
     if (event.key === "Enter") open();
     else if (!event.key.startsWith("Arrow")) return;
     else moveFocus(face, event.key, event.shiftKey && chosen);
     event.preventDefault();
   };
   return element("figure", { className: "tile" }, face,
-    button("⤢", open, { className: "zoom", ariaLabel: `Open ${photo.path}`, tabIndex: -1 }),
-    element("figcaption", { className: photo.confidence < 0.5 ? "doubtful" : "" }, words.filter(Boolean).join(" · ")));
+    button("⤢", open, { className: "zoom", ariaLabel: `Open ${photo.path}`, tabIndex: -1 }), caption(photo, withCategory));
 }
 
 const facesOf = (grid) => [...grid.querySelectorAll("[data-id]")];
@@ -47,8 +60,16 @@ function moveFocus(face, key, extending) {
   if (extending) markChosen(grid, extending);
 }
 
-function markChosen(within = $("content"), chosen = selection) {
-  for (const face of facesOf(within)) face.ariaPressed = String(chosen.has(Number(face.dataset.id)));
+// The grid grows as far as that photo, if it must.
+async function focusPhoto(id) {
+  const within = $("splitter").open ? $("splitter") : $("content"), place = shown.ids.indexOf(id);
+  if (within === $("content") && place >= shown.photos.length) await shown.grow(place + 1 - shown.photos.length);
+  within.querySelector(`[data-id="${id}"]`)?.focus();
+  keepFocus();
+}
+
+function markChosen(grid, chosen) {
+  for (const face of facesOf(grid)) face.ariaPressed = String(chosen.has(Number(face.dataset.id)));
   $("bar").hidden = !selection.size;
   $("selected").textContent = counted(selection.size, "photo");
 }
@@ -56,38 +77,51 @@ function markChosen(within = $("content"), chosen = selection) {
 function select(ids) {
   selection.clear();
   ids.forEach((id) => selection.add(id));
-  markChosen();
+  $("bar").hidden = !selection.size;
+  if (shown !== NO_GRID) markChosen($("content"), selection);
 }
 
-// Returns what draws it, with as many photos as were there if this is the same view again.
+// Returns what draws the grid. If this is the same view `again`, it keeps its length, its selection and its focus.
 async function loadGrid(query, again) {
-  const found = await ask("photos", { ...query, count: Math.max(PAGE, again ? shown.photos.length : 0) });
+  const { stamp } = state, found = await ask("photos", { ...query, count: Math.max(PAGE, again ? shown.photos.length : 0) });
+  const grid = element("div", { className: "grid" }), complete = () => found.photos.length >= found.ids.length;
+  const add = (photos) => grid.append(...photos.map((photo) => tile(photo, found.ids, selection, !("category" in query))));
+  const grow = async (count) => {
+    const start = found.photos.length, { photos } = await ask("photos", { ...query, start, count: Math.max(PAGE, count) });
+    if (start !== found.photos.length) return;
+    if (photos.some(({ id }, place) => id !== found.ids[start + place])) return refresh(); // Another tab has changed the list.
+    found.photos.push(...photos);
+    add(photos);
+    more.hidden = complete();
+  };
+  const more = button("Show more", () => grow(PAGE), { hidden: complete() });
   return () => {
-    const focused = facesOf($("content")).indexOf(document.activeElement), present = new Set(found.ids);
-    const tiles = (photos) => photos.map((photo) => tile(photo, found.photos, selection, !("category" in query)));
-    const grid = element("div", { className: "grid" }, ...tiles(found.photos));
-    const more = button("Show more", async () => {
-      more.disabled = true;
-      const { photos } = await ask("photos", { ...query, start: found.photos.length });
-      found.photos.push(...photos);
-      grid.append(...tiles(photos));
-      Object.assign(more, { disabled: false, hidden: found.photos.length >= found.ids.length });
-    }, { hidden: found.photos.length >= found.ids.length });
-    new IntersectionObserver(([seen]) => seen.isIntersecting && more.click(), { root: document.querySelector("main"), rootMargin: "400px" }).observe(more);
-    shown = found;
+    const faces = facesOf($("content")), focused = faces.indexOf(document.activeElement);
+    const present = new Set(found.ids), earlier = new Map(shown.photos.map((photo) => [photo.id, photo]));
+    for (const photo of found.photos) if (earlier.has(photo.id) && !sameAnswer(photo, earlier.get(photo.id))) present.delete(photo.id);
+    add(found.photos);
+    new IntersectionObserver(([seen]) => seen.isIntersecting && grow(PAGE), { root: document.querySelector("main"), rootMargin: "400px" }).observe(more);
+    shown = { ...found, stamp, grow };
     $("content").replaceChildren(grid, element("div", { className: "row" }, found.ids.length ? more : "No photos here."));
     select([...selection].filter((id) => present.has(id)));
     if (again && focused >= 0) facesOf(grid)[Math.min(focused, found.photos.length - 1)]?.focus({ preventScroll: true });
   };
 }
 
+// The bar goes with the selection, so the focus moves from it to the first photo that was selected.
+function clearSelection() {
+  if ($("bar").contains(document.activeElement)) $("content").querySelector("[aria-pressed=true]")?.focus({ preventScroll: true });
+  select([]);
+}
+
 // With nothing selected, a key acts on the photo that has the focus.
 function actOnSelection(kind) {
   const focused = document.activeElement.dataset.id, photos = selection.size ? [...selection] : focused ? [Number(focused)] : [];
   if (!photos.length) return;
-  if (kind === "move") chooseCategory(`Move ${counted(photos.length, "photo")} to`, (to) => act(kind, { photos, to }));
-  else act(kind, { photos, seen: Object.fromEntries(shown.photos.map(({ id, category }) => [id, category])) });
+  const { stamp } = shown, doing = (to) => act(stamp, kind, { photos, to }, clearSelection);
+  if (kind === "move") chooseCategory(`Move ${counted(photos.length, "photo")} to`, doing);
+  else doing();
 }
 
 for (const kind of ["confirm", "move", "reject"]) $(kind).onclick = () => actOnSelection(kind);
-$("clear").onclick = () => select([]);
+$("clear").onclick = clearSelection;
