@@ -1,11 +1,13 @@
 """What a command of `discover` names, and what its run keeps from the commands before it."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from ..console import say, warn
 from ..data.lists import packaged
+from ..data.sources.columns import ColumnNames
 from ..errors import TaxoscopeError
 from ..inference.devices import best_device
 from ..records.config import Config
@@ -35,6 +37,9 @@ class Arguments(NamedTuple):
     label_level: int | str | None = None
     overrides: recipes.Overrides = ()
     label_key: str | None = None
+    path_column: str | None = None
+    label_column: str | None = None
+    keep_classes: Sequence[str] = ()
 
 
 def default_backbone() -> dict[str, str]:
@@ -45,6 +50,10 @@ def _level(given: int | str) -> int | None:
     if str(given) != NONE and not str(given).removeprefix("-").isdecimal():
         raise TaxoscopeError(f"--label-level is {given}. Give the depth of the class folders, or {NONE}.")
     return None if given == NONE else int(given)
+
+
+def _over(given: str | None, kept: str | None) -> str | None:
+    return kept if given is None else None if given == NONE else given
 
 
 class ResolvedOptions:
@@ -72,7 +81,9 @@ class ResolvedOptions:
         self._kept = {key: value for key, value in kept_settings.items() if key not in self._typed}
 
         named = given.labels if str(given.labels) != NONE else None
-        self.passed_back = named if named and (is_edits(named) or is_issued(named)) else None
+        self.passed_back = None
+        if named and not given.label_column and not (kept.label_column and self._noted(named) == kept.labels):
+            self.passed_back = named if is_edits(named) or is_issued(named) else None
         self.keeps_table = kept.labels is not None and given.labels in (None, self.passed_back)
         self.keeps_tree = kept.taxonomy is not None and given.taxonomy is None
         self.options = Options(
@@ -80,8 +91,16 @@ class ResolvedOptions:
             taxonomy=kept.taxonomy if self.keeps_tree else self._noted(given.taxonomy, "tree_{}.csv"),
             skip_bad=kept.skip_bad if given.skip_bad is None else given.skip_bad,
             label_level=kept.label_level if given.label_level is None else _level(given.label_level),
-            label_key={None: kept.label_key, NONE: None}.get(given.label_key, given.label_key),
+            label_key=_over(given.label_key, kept.label_key),
+            keep_classes=[]
+            if list(given.keep_classes) == [NONE]
+            else sorted({*kept.keep_classes, *given.keep_classes}),
         )
+        same_table = self.options.labels is not None and self.options.labels == kept.labels
+        self.options.path_column = _over(given.path_column, kept.path_column if same_table else None)
+        self.options.label_column = _over(given.label_column, kept.label_column if same_table else None)
+        if self.options.labels is None and (self.options.path_column or self.options.label_column):
+            raise TaxoscopeError("--path-column and --label-column are for your own table of --labels. Give that too.")
         self.table = self._file(self.options.labels, self.keeps_table, given.labels)
         self.tree = self._file(self.options.taxonomy, self.keeps_tree, given.taxonomy)
         self.config = self._configured()
@@ -111,6 +130,10 @@ class ResolvedOptions:
             del self._kept["train.steps"]
         return config
 
+    @property
+    def columns(self) -> ColumnNames:
+        return ColumnNames(self.options.path_column, self.options.label_column)
+
     def sets(self, key: str) -> bool:
         return key in self._kept | self._typed and key not in self._dropped
 
@@ -130,8 +153,11 @@ class ResolvedOptions:
             kept |= {f"{flag} {self._run.folder / noted}" if noted else flag: f"{flag} {NONE}"} if keeps else {}
         if options.label_level and given.label_level is None:
             kept[f"--label-level {options.label_level}"] = f"--label-level {NONE}"
-        if options.label_key and given.label_key is None:
-            kept[f"--label-key {options.label_key}"] = f"--label-key {NONE}"
+        for name in ("label_key", "path_column", "label_column"):
+            if (value := getattr(options, name)) and getattr(given, name) is None:
+                kept[f"{(flag := '--' + name.replace('_', '-'))} {value}"] = f"{flag} {NONE}"
+        for name in (name for name in options.keep_classes if name not in given.keep_classes):
+            kept[f"--keep-class {name}"] = f"--keep-class {NONE}"
         if options.skip_bad and given.skip_bad is None:
             kept["--skip-bad"] = "--no-skip-bad"
         kept |= {f"{key}={as_typed(value)}": f"KEY={DEFAULT}" for key, value in self._kept.items()}

@@ -12,14 +12,16 @@ import numpy as np
 
 from ..console import say
 from ..data.shards import Shards
-from ..data.shards.opening import is_shards
+from ..data.shards.opening import is_shards, open_source
 from ..data.shards.pack import write_folder
 from ..data.shards.pool import Pool
 from ..data.sources.images import stored_side
+from ..data.sources.labels import ANY_COLUMNS, read_labels
 from ..data.sources.patterns import shown
 from ..data.sources.source import Source
 from ..data.sources.summary import announce_classes
 from ..data.sources.tables import write_table
+from ..data.taxonomy import Taxonomy
 from ..errors import TaxoscopeError
 from ..methods.settings import DiscoverSettings
 from ..records.config import Config, validate
@@ -94,7 +96,7 @@ def _own_labels(
         return None
     current = corrections.current if corrections.has_answers else None
     earlier = Scan(scan.root, current.paths, current.round.inputs.contents, None) if current else None
-    rows = label_by_table(source, scan, options.table, run.labels_file, earlier)
+    rows = label_by_table(source, scan, options.table, options.columns, run.labels_file, earlier)
     if earlier and options.keeps_table:
         refuse_sorting(scan, source, earlier, options.table or run.labels_file)
     return rows
@@ -115,6 +117,8 @@ def _pack(plan: Plan, pool: Pool, options: ResolvedOptions, run: DiscoveryRun) -
     source.held_out[source.labels < 0] = False  # Only labelled images can be scored.
     plan.require_unlabelled(source.held_out)
     relabel(plan.anchors)
+    with suppress(TaxoscopeError):
+        source.levels = {**source.levels, **(last.shards().manifest.levels if last else {})}
     (folder := run.staging / "shards").mkdir()
     tree, side = plan.tree(options, run, source.edges), stored_side(options.config.model.image_size)
     write_folder(folder, source, None, tree, side, options.options.skip_bad, run.skipped_file, pool)
@@ -269,6 +273,25 @@ def open_round(arguments: Arguments, run: DiscoveryRun, ranks: int) -> Job:
             return _open(options, run, ranks, stack)
     finally:
         shutil.rmtree(run.staging, ignore_errors=True)
+
+
+def preview(arguments: Arguments, run: DiscoveryRun) -> None:
+    """Say what a round would read, by the folders and the user's own table. No photo is opened."""
+    run.refuse_foreign()
+    (options := ResolvedOptions(arguments, run)).announce()
+    kept, name = options.options, arguments.name
+    with open_source(name, None, "discover", kept.label_level, kept.label_key, kept.keep_classes) as source:
+        if options.table or (options.keeps_table and run.labels_file.exists()):
+            read_labels(
+                source, options.table or run.labels_file, Path(name), options.columns if options.table else ANY_COLUMNS
+            )
+        announce_classes(source)
+        if options.tree:
+            Taxonomy.named(str(options.tree))
+        if run.edits_file.exists():
+            say(f"The corrections in {run.edits_file} come on top of these labels.")
+        source.held_out[source.labels < 0] = False
+        say(source.preview(np.ones(len(source), bool)))
 
 
 def share_round(group: "Group", opening: Callable[[], Job], name: str, run: DiscoveryRun) -> Job:

@@ -13,8 +13,10 @@ from ..data.shards.derived import derived
 from ..data.shards.opening import open_source
 from ..data.shards.pool import Pool
 from ..data.sources.camera_traps import Labelled
+from ..data.sources.columns import ColumnNames
 from ..data.sources.content import content_hash, content_key
-from ..data.sources.labels import Finder, forget_labels, plain_path, read_labels
+from ..data.sources.finder import Finder, plain_path
+from ..data.sources.labels import forget_labels, read_labels
 from ..data.sources.source import Source
 from ..data.sources.tables import read_records, tidy
 from ..errors import TaxoscopeError, some
@@ -41,7 +43,7 @@ def labels_of(source: Source) -> list[str]:
 
 @contextmanager
 def scanning(name: str, run: DiscoveryRun, options: Options, scratch: Path | None) -> Iterator[tuple[Pool, Scan]]:
-    with open_source(name, scratch, "discover", options.label_level, options.label_key) as source:
+    with open_source(name, scratch, "discover", options.label_level, options.label_key, options.keep_classes) as source:
         pool = Pool(run.shared, source)
         contents = [content_key(hashes.content) if hashes else UNREADABLE for hashes in pool.hashes]
         yield pool, Scan(Path(name), list(source.paths()), contents, labels_of(source))
@@ -63,7 +65,9 @@ def scan_shards(shards: Shards) -> Scan:
     return Scan(Path(shards.location), list(shards.paths()), [key.decode() for key in keys], labels)
 
 
-def label_by_table(source: Source, scan: Scan, table: Path | None, copy: Path, earlier: Scan | None) -> list[list[str]]:
+def label_by_table(
+    source: Source, scan: Scan, table: Path | None, names: ColumnNames, copy: Path, earlier: Scan | None
+) -> list[list[str]]:
     """Label `source` by the user's `table`, or else by the run's `copy` of it. Return the rows of the next copy.
 
     A row follows its photo, if that has moved since the copy was made or since the `earlier` round.
@@ -78,7 +82,7 @@ def label_by_table(source: Source, scan: Scan, table: Path | None, copy: Path, e
         return [images[content]] if content in images else []
 
     if table:
-        read_labels(source, table, scan.root, moved)
+        read_labels(source, table, scan.root, names, moved)
         rows = zip(scan.paths, labels_of(source), scan.contents, strict=True)
         return [list(row) for row in rows if row[1]] + [row for row in elsewhere if row[1]]
     forget_labels(source)

@@ -61,6 +61,8 @@ def export(model_file: Path, out: Path, trust_code: bool = False, overlay: Overl
         "layout": "NCHW",
         "range": [0, 1],
     }
+    if description.levels:
+        preprocessing["black_and_white_of_deep_images"] = description.levels
     if description.augment.whole_frame:
         preprocessing["centre_crop"] = None
         preprocessing["steps"] = (

@@ -24,7 +24,8 @@ from ..data.randomness import SampleRng
 from ..data.shards.opening import open_source, report_unreadable, scratch_source
 from ..data.shards.workers import ALONE, Team
 from ..data.sources.content import content_hash, content_key
-from ..data.sources.images import Unreadable, bare_copy, stored_side, to_square
+from ..data.sources.images import NOMINAL, Unreadable, bare_copy, stored_side, to_square
+from ..data.sources.levels import find_levels
 from ..data.sources.source import Item, Source
 from ..errors import explained, require_path
 from ..kernels.collectives import Ranks
@@ -112,13 +113,16 @@ class Predictor:
         starts = range(0, len(source), size)
         starts = starts[ranks.share(len(starts))]  # These are whole batches, so answers do not depend on the ranks.
 
+        own = self._description.levels
+        levels = NOMINAL if own is None else find_levels(source, range(len(source)), own)
+
         def read(image: int, item: Item) -> bytes | None:
             def hashed() -> bytes:
                 contents[image] = content_hash(raw := item.read())
                 return raw
 
             try:
-                stored = bare_copy(hashed, stored_side(self._views.size))[0]
+                stored = bare_copy(hashed, stored_side(self._views.size), levels)[0]
             except Unreadable as error:
                 bad[item.path] = str(error)
                 return None

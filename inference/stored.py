@@ -42,6 +42,7 @@ class Description(BaseModel):
     bfloat16: bool
     tree: list[tuple[str, str]] | None = None  # the known leaves and every internal node
     quality_limits: dict[str, float] | None = None  # that suited the run's own photos, if it looked at them
+    levels: dict[str, tuple[float, float]] | None = None  # of its deep images. Without them, types have usual ranges.
     categories: list[str] = []  # the known ones, then the new. This and the next are filled in after training.
     taxonomy: list[tuple[str, str]] = []  # given or learned, with every category in it
 

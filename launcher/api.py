@@ -5,7 +5,7 @@ Each imports what it needs when called, so that `import taxoscope` is instant.
 
 import os
 import shutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -27,6 +27,10 @@ Location = str | Path
 
 def _path(location: Location | None) -> Path | None:
     return None if location is None else Path(location)
+
+
+def _names(given: Sequence[str]) -> list[str]:
+    return [given] if isinstance(given, str) else list(given)
 
 
 def _ranks(nproc: int | None) -> int:
@@ -93,18 +97,25 @@ def pack(
     label_level: int | None = None,
     label_key: str | None = None,
     in_place: bool = False,
+    path_column: str | None = None,
+    label_column: str | None = None,
+    keep_classes: Sequence[str] = (),
+    dry_run: bool = False,
 ) -> Path:
     """Write WebDataset shards to `out`, from a folder of images, other tars, Parquet files or `dataset:NAME`.
 
     `in_place` writes only an index, which points into the tars. The same call resumes one that was cut short.
+    `dry_run` only says what would be read.
     """
     from ..data.shards.pack import pack
+    from ..data.sources.columns import ColumnNames
     from .plan import stop_at_once
     from .signals import handling
 
     tables = _path(labels), _path(taxonomy), _path(classes)
     with handling(stop_at_once):
-        pack(str(source), Path(out), *tables, max_side, skip_bad, label_level, label_key, in_place)
+        reading = ColumnNames(path_column, label_column), _names(keep_classes), dry_run
+        pack(str(source), Path(out), *tables, max_side, skip_bad, label_level, label_key, in_place, *reading)
     return Path(out)
 
 
@@ -172,6 +183,10 @@ def discover(
     skip_bad: bool | None = None,
     label_level: int | str | None = None,
     label_key: str | None = None,
+    path_column: str | None = None,
+    label_column: str | None = None,
+    keep_classes: Sequence[str] = (),
+    dry_run: bool = False,
     nproc: int | None = None,
     overrides: "Overrides" = (),
 ) -> dict[str, Any]:
@@ -180,16 +195,33 @@ def discover(
     The same call resumes. With other photos, labels or settings it starts a new round, and keeps the last.
 
     Options and settings that an earlier call gave still hold. To drop one, give `"none"` as `labels`, `taxonomy`,
-    `label_level` or `label_key`, `False` as `skip_bad`, or `"default"` as a setting's value.
+    `label_level`, `label_key`, a column or `keep_classes`, `False` as `skip_bad`, or `"default"` as a setting's value.
+
+    `dry_run` only says what would be read, and returns nothing of use.
     """
     from ..discovery.options import Arguments
-    from ..discovery.rounds import is_report_stale, open_round, run_lock, share_round
+    from ..discovery.rounds import is_report_stale, open_round, preview, run_lock, share_round
     from ..records.rounds import DiscoveryRun
+
+    name, home, ranks = require_path(folder), DiscoveryRun(Path(run)), _ranks(nproc)
+    given = Arguments(
+        name,
+        _path(labels),
+        _path(taxonomy),
+        skip_bad,
+        label_level,
+        overrides,
+        label_key,
+        path_column,
+        label_column,
+        _names(keep_classes),
+    )
+    if dry_run:
+        preview(given, home)
+        return {}
     from .rank import train_as_rank
     from .tasks import opened_by_first
 
-    name, home, ranks = require_path(folder), DiscoveryRun(Path(run)), _ranks(nproc)
-    given = Arguments(name, _path(labels), _path(taxonomy), skip_bad, label_level, overrides, label_key)
     with ExitStack() as stack:
 
         def opening() -> "Job":

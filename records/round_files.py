@@ -102,6 +102,9 @@ class Options(BaseModel):
     skip_bad: bool = False
     label_level: int | None = None
     label_key: str | None = None
+    path_column: str | None = None
+    label_column: str | None = None
+    keep_classes: list[str] = []
     settings: dict[str, Any] = {}
 
     @classmethod

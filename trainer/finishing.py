@@ -58,6 +58,7 @@ def describe(model: Model) -> Description:
         augment=config.augment,
         batch_size=config.train.batch_size,
         bfloat16=backbone.mixed_precision,
+        levels=model.job.shards.manifest.levels,
         tree=pools.tree.edges if pools.tree else None,
     )
 

@@ -172,6 +172,12 @@ def reopen(folder: Path, data: str | None, team: Team = ALONE) -> Job:
     config, record = run.config(), run.record()
     shards, known = _data_to_score(run, data, team).open(), tuple(record["split"]["known"])
     shards.verify(VERIFIED_BYTES)
+    own, other = record["model"].get("levels") or {}, shards.manifest.levels
+    if any(list(other[kind]) != own[kind] for kind in own.keys() & other.keys()):
+        raise TaxoscopeError(
+            f"The deep images in {shards.location} were brought to eight bits by another range than those of {folder}. "
+            "Pack both sets together, or use `taxoscope predict` on the original files."
+        )
     settings = config.split
     if set(known) <= set(shards.manifest.classes):
         settings = settings.model_copy(update={"known_classes": known})

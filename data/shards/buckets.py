@@ -15,6 +15,7 @@ import numpy as np
 
 from ...errors import Failed, TaxoscopeError
 from ..ids import Ids
+from ..sources.depth import Levels
 from ..sources.images import Unreadable, standardise
 from .listing import Listed, name_for
 from .manifest import digest
@@ -27,8 +28,10 @@ _PLACES = np.dtype([("offset", "<u8"), ("size", "<u4"), ("digest", "<u8"), ("sid
 class Buckets:
     """The standardised images of `streamed` files, in the folder `buckets` of `work`."""
 
-    def __init__(self, work: Path, streamed: list[Listed], shards: Mapping[Path, Ids], max_side: int | None) -> None:
-        self._streamed, self._max_side = streamed, max_side
+    def __init__(
+        self, work: Path, streamed: list[Listed], shards: Mapping[Path, Ids], max_side: int | None, levels: Levels
+    ) -> None:
+        self._streamed, self._max_side, self._levels = streamed, max_side, levels
         count = max(*(int(images.max()) + 1 for images in shards.values()), streamed[-1].first + len(streamed[-1].rows))
         self._shard_of, self._places = np.full(count, -1), np.zeros(count, _PLACES)
         for number, images in enumerate(shards.values()):
@@ -64,7 +67,7 @@ class Buckets:
         for offset, raw in part.archive.contents() if waiting else ():
             for image in waiting.pop(offset, ()):
                 try:
-                    content, suffix, side = standardise(raw.__bytes__, self._max_side)
+                    content, suffix, side = standardise(raw.__bytes__, self._max_side, self._levels)
                     places.append((image, self._append(image, content), len(content), digest(content), side, suffix))
                 except Unreadable as error:
                     unreadable.append((image, str(error)))

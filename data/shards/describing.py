@@ -93,4 +93,5 @@ def describe(
         "paths": StoredFile.of(folder / "paths.jsonl"),
         "taxonomy": tree.edges if tree else None,
         "skipped": skipped,
+        "levels": dict(source.levels),
     }

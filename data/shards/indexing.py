@@ -13,6 +13,7 @@ from ...errors import NewerFormat, Stopped, TaxoscopeError
 from ...storage import checksum, locked, refresh, write_json
 from ...urls import is_url
 from ..sources.classes import LEFT_OUT
+from ..sources.levels import find_levels
 from ..sources.patterns import file_name, find_archives, is_parquet, shown
 from ..sources.source import Source
 from ..sources.summary import announce_classes
@@ -107,6 +108,7 @@ def write_index(
         manifest.IndexedTar(location=tar.location, split=tar.split, size=tar.size, mark=tar.mark, fingerprint=hashed)
         for tar, hashed in ((part.archive, part.fingerprint) for part in listed)
     ]
+    source.levels = find_levels(source, (), {})
     common = describe(folder, source, images, index, classes, tree, int(rows["side"].max()), skipped)
     indexed = manifest.InPlaceManifest(**common, tars=tars, label_key=label_key, folder=str(home.resolve()))
     write_json(folder / manifest.NAME, indexed.model_dump())

@@ -13,14 +13,16 @@ from ...console import progress, warn
 from ...errors import TaxoscopeError, some
 from ...storage import refresh, replacing
 from ...urls import is_url
-from ..sources.images import Unreadable, examine
+from ..sources.depth import joined
+from ..sources.images import Unreadable, examine, image_extent
+from ..sources.label_names import settle_labels
 from ..sources.samples import Measure, Remarks, Sample
 from ..sources.source import Item, Source
 from .archive import Archive
 from .manifest import digest
 from .workers import ALONE, Advance, Team, in_parallel
 
-FORMAT = 1
+FORMAT = 2
 MEGABYTE = 2**20
 ROWS = np.dtype([("offset", "<u8"), ("size", "<u4"), ("digest", "<u8"), ("side", "<u4"), ("plain", "?")])
 
@@ -47,12 +49,12 @@ class Listed(NamedTuple):
 
 
 def _hashed(content: bytes) -> Measure:
-    return Measure(len(content), digest(content))
+    return Measure(len(content), digest(content), extent=image_extent(content))
 
 
 def _decoded(content: bytes) -> Measure:
     try:
-        return Measure(len(content), digest(content), *examine(content))
+        return Measure(len(content), digest(content), *examine(content), extent=image_extent(content))
     except Unreadable as error:
         return Measure(len(content), digest(content), problem=str(error))
 
@@ -123,6 +125,7 @@ class Listings:
                         source.add(Item(path, location, offset, measure.size), label, archive.split)
                 source.containers[first] = location
                 source.problems |= {first + n: s.measure.problem for n, s in enumerate(samples) if s.measure.problem}
+                source.extent = joined([source.extent, *(sample.measure.extent for sample in samples)])
                 source.ignored += remarks.ignored
                 source.order = source.order or remarks.classes
                 rows = np.array([(offset, *measure[:4]) for _, _, offset, measure in samples], ROWS)
@@ -130,7 +133,7 @@ class Listings:
                 doubts.add(location, remarks)
                 show(done, "")
                 obey()
-        source.order = [name for name in source.order if name in source.names]
+        settle_labels(source, self.archives[0].location if len(self.archives) == 1 else "the data")
         doubts.report(self._label_key)
         return listed
 

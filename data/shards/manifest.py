@@ -45,6 +45,7 @@ class Manifest(BaseModel):
     shards: list[StoredFile]
     taxonomy: list[tuple[str, str]] | None = None
     skipped: dict[str, str] = {}  # path to reason, from --skip-bad
+    levels: dict[str, tuple[float, float]] = {}  # the black and the white of its deep images, by their kind
 
 
 class IndexedTar(BaseModel):

@@ -1,7 +1,7 @@
 """The one way in for `pack`, `discover` and `predict`: from whatever was named to a `Source`."""
 
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import closing, contextmanager
 from pathlib import Path
 
@@ -29,7 +29,7 @@ def _read_shards(shards: Shards, source: Source) -> None:
         raise TaxoscopeError(f"{shards.location} is an index of remote tars. Give the tars' own URLs instead.")
     shards.tars.check() if shards.tars else shards.verify()
     source.order, names = shards.manifest.classes, [*shards.manifest.classes, None]
-    source.edges = shards.manifest.taxonomy or ()
+    source.edges, source.levels = shards.manifest.taxonomy or (), shards.manifest.levels
     files = shards.tars.locations if shards.tars else [shards.place_of(file) for file in shards.manifest.shards]
     for image, (path, row) in enumerate(zip(shards.paths(), shards.index, strict=True)):
         shard, offset, size, label, *_ = row.item()
@@ -86,8 +86,8 @@ def read_source(
 
 
 @contextmanager
-def scratch_source(scratch: Path | None = None) -> Iterator[Source]:
-    with tempfile.TemporaryDirectory(dir=scratch) as folder, closing(Source(Path(folder))) as source:
+def scratch_source(scratch: Path | None = None, keep: Collection[str] = ()) -> Iterator[Source]:
+    with tempfile.TemporaryDirectory(dir=scratch) as folder, closing(Source(Path(folder), keep)) as source:
         yield source
 
 
@@ -98,9 +98,10 @@ def open_source(
     purpose: Purpose = "pack",
     label_level: int | None = None,
     label_key: str | None = None,
+    keep: Collection[str] = (),
 ) -> Iterator[Source]:
     """Prediction takes every image of a folder, or a single file."""
-    with scratch_source(scratch) as source:
+    with scratch_source(scratch, keep) as source:
         read_source(name, source, purpose, label_level, label_key)
         yield source
 

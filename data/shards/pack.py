@@ -1,7 +1,7 @@
 """From any source to a folder of shards, which appears whole or not at all."""
 
 import shutil
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
@@ -14,7 +14,9 @@ from ..ids import Ids
 from ..lists import packaged
 from ..randomness import hashes, key
 from ..sources.classes import LEFT_OUT
-from ..sources.labels import read_labels
+from ..sources.columns import ColumnNames
+from ..sources.labels import ANY_COLUMNS, read_labels
+from ..sources.levels import find_levels
 from ..sources.patterns import shown
 from ..sources.source import Source
 from ..sources.summary import announce_classes
@@ -23,7 +25,7 @@ from . import manifest
 from .archive import look_at
 from .describing import classes_and_tree, describe, leave_out_unreadable
 from .indexing import list_in_place, plain_tars, write_index
-from .opening import read_source
+from .opening import read_source, scratch_source
 from .pool import Pool
 from .writing import Work, cut_up, write_shards
 
@@ -64,6 +66,7 @@ def write_folder(
     if pool:
         written = pool.write(folder, images, classes, max_side)
     else:
+        source.levels = find_levels(source, images.tolist(), source.levels)
         written = write_shards(source, dealt, classes, max_side, work)
     images, skipped = leave_out_unreadable(source, np.append(images, bad), written.unreadable, skip_bad, record)
     common = describe(folder, source, images, written.rows, classes, tree, max(written.sides), skipped)
@@ -119,18 +122,31 @@ def pack(
     label_level: int | None = None,
     label_key: str | None = None,
     in_place: bool = False,
+    columns: ColumnNames = ANY_COLUMNS,
+    keep: Collection[str] = (),
+    dry_run: bool = False,
 ) -> None:
     _check_options(out, max_side, label_level, in_place)
     tree = Taxonomy.named(str(taxonomy)) if taxonomy else None
     class_list = packaged(str(classes), "{}.txt") if classes else None
-    with _work_folder(out) as work, closing(Source(work)) as source:
+    if columns != ANY_COLUMNS and not labels:
+        raise TaxoscopeError("--path-column and --label-column are for the table of --labels. Give that too.")
+    if dry_run:
+        with scratch_source(keep=keep) as source:
+            read_source(name, source, "pack", label_level, label_key)
+            if labels:
+                read_labels(source, labels, Path(shown(name)), columns)
+            announce_classes(source)
+            classes_and_tree(source, class_list, tree)
+            return say(source.preview(source.labels != LEFT_OUT))
+    with _work_folder(out) as work, closing(Source(work, keep)) as source:
         folder = work / "shards"
         if in_place:
             listed = list_in_place(look_at(plain_tars(name)), source, label_key)
         else:
             listed = read_source(name, source, "pack", label_level, label_key)
         if labels:
-            read_labels(source, labels, Path(shown(name)))
+            read_labels(source, labels, Path(shown(name)), columns)
         announce_classes(source)
         if in_place:
             shutil.rmtree(folder)  # with the shards of a pack that was stopped before --in-place was given

@@ -1,5 +1,6 @@
 """Images that are packed once, however many folders of shards list them and under whatever labels."""
 
+import json
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -13,6 +14,8 @@ from ...processes import cores
 from ...storage import checksum, replacing
 from ..ids import Ids
 from ..sources.content import content_hash
+from ..sources.depth import Levels
+from ..sources.levels import find_levels
 from ..sources.source import Source
 from .manifest import INDEX, StoredFile, digest
 from .writing import Written, cut_up, write_shards
@@ -46,10 +49,12 @@ class Pool:
         self._folder, self.source, self._new = folder, source, list[Path]()
         self.packed = list[int]()  # the images of the source that `write` has listed, in the order of their ids
         images, files = np.empty(0, _IMAGES), np.empty(0, _FILES)
+        self.levels: Levels = {}  # of the images that it has
         with (
             suppress(OSError, ValueError, EOFError, KeyError, TypeError, BadZipFile, NotImplementedError),
             np.load(folder / CATALOGUE, allow_pickle=False) as stored,
         ):
+            self.levels = {kind: (low, high) for kind, (low, high) in json.loads(str(stored["levels"])).items()}
             images, files = stored["images"].astype(_IMAGES), stored["files"].astype(_FILES)
         self._places = {(original, limit): _Place(*place) for original, limit, *place in images.tolist()}
         self._seen = {stamp: Hashes(*hashes) for stamp, *hashes in files.tolist()}
@@ -89,6 +94,9 @@ class Pool:
         files = {tar: file for tar in {place.tar for place in found.values()} - unwanted if (file := self._sound(tar))}
         found = {n: place for n, place in found.items() if place.tar in files}
         missing, unreadable = images[~np.isin(images, list(found))], dict[int, str]()
+        self.levels = self.source.levels = find_levels(
+            self.source, missing.tolist(), {**self.source.levels, **self.levels}
+        )
         if len(missing):
             parts = {scratch / f"images-{number:06d}.tar": part for number, part in enumerate(cut_up(missing))}
             tars, rows, sides, unreadable = write_shards(self.source, parts, classes, max_side, bare=True)
@@ -119,4 +127,4 @@ class Pool:
         images = np.array([(*key, *place) for key, place in self._places.items()], _IMAGES)
         files = np.array([(stamp, *hashes) for stamp, hashes in self._settled.items()], _FILES)
         with replacing(self._folder / CATALOGUE) as scratch, scratch.open("wb") as file:
-            np.savez(file, allow_pickle=False, images=images, files=files)
+            np.savez(file, allow_pickle=False, images=images, files=files, levels=json.dumps(self.levels))

@@ -199,7 +199,7 @@ class Shards:
         images = tars.read(self.index, ids)
         for place in np.flatnonzero(~self.index["plain"][ids]):
             try:
-                images[place] = standardise(images[place].__bytes__, None)[0]
+                images[place] = standardise(images[place].__bytes__, None, self.manifest.levels)[0]
             except Unreadable as error:
                 raise TaxoscopeError(undecodable(self.name_of(int(ids[place])), str(error))) from None
         return images

@@ -49,7 +49,9 @@ class _Writer(NamedTuple):
     def _stored(self, image: int) -> tuple[bytes, str, int]:
         if self.buckets and self.buckets.digest_of(image) is not None:
             return self.buckets.take(image)
-        return (bare_copy if self.bare else standardise)(self.source.item(image).read, self.max_side)
+        return (bare_copy if self.bare else standardise)(
+            self.source.item(image).read, self.max_side, self.source.levels
+        )
 
     def _write(self, number: int, advance: Advance) -> list[Any]:
         """Return the fields of `Written` as JSON holds them."""
@@ -85,7 +87,7 @@ class _Writer(NamedTuple):
 
     def _resume(self, receipts: Receipts, number: int, advance: Advance) -> list[Any]:
         path, images = self.shards[number]
-        work = path.name, number, self.max_side, list(map(self._state, images.tolist()))
+        work = path.name, number, self.max_side, dict(self.source.levels), list(map(self._state, images.tolist()))
         if (outcome := receipts.find(work)) and path.exists() and StoredFile.of(path).model_dump() == outcome[0]:
             advance(len(images))
         else:
@@ -118,7 +120,7 @@ def write_shards(
     source.item(0)  # writes out what is buffered, or every worker would
     buckets, team = None, Team()
     if work and work.streamed:
-        (buckets := Buckets(work.folder, list(work.streamed), shards, max_side)).fill()
+        (buckets := Buckets(work.folder, list(work.streamed), shards, max_side, source.levels)).fill()
         team = Team(workers=max(1, min(cores(), len(shards) // _SPARE)))
     receipts = Receipts(work.folder / "receipts") if work else None
     writer = _Writer(source, list(shards.items()), classes, max_side, receipts, buckets, bare)

@@ -9,14 +9,23 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ...console import warn
-from ...errors import TaxoscopeError, some
+from ...errors import TaxoscopeError
+from .label_names import SEVERAL
 from .tables import has_columns, read_records, require_small, tidy
 
 _MISSING = ("", "NA", "NaN", "nan")  # Camtrap DP's `missingValues`
 _NO_ANIMAL = ("blank", "empty", "human", "vehicle")
 _UNNAMED = "unidentified animal"
-_OBSERVED = ("observationtype", "scientificname", "mediaid", "deploymentid", "eventstart", "eventend", "sequenceid")
+_OBSERVED: tuple[str, ...] = (
+    "observationtype",
+    "scientificname",
+    "mediaid",
+    "deploymentid",
+    "eventstart",
+    "eventend",
+    "sequenceid",
+)
+_OBSERVED += ("classificationmethod",)
 _MEDIA = ("mediaid", "filepath", "filename", "deploymentid", "timestamp", "sequenceid", "filemediatype")
 
 
@@ -26,26 +35,21 @@ class Labelled(NamedTuple):
     label: str
 
 
-def _one_label(file: Path, seen: Sequence[tuple[str, tuple[str, ...], set[str]]]) -> Iterator[Labelled]:
-    """An animal counts before a person or a blank. An image of two species has no one class."""
-    mixed = []
+def _labelled(seen: Sequence[tuple[str, tuple[str, ...], set[str]]]) -> Iterator[Labelled]:
     for place, paths, names in seen:
-        names = (names - {*_NO_ANIMAL, ""}) or (names - {"blank", "empty", ""}) or (names - {""})
-        if len(names) > 1:
-            mixed.append(paths[0])
-        yield Labelled(place, paths, names.pop() if len(names) == 1 and names != {_UNNAMED} else "")
-    if mixed:
-        warn(f"{file} gives {len(mixed):,} images several classes, so they are left unlabelled: {some(mixed)}.")
+        yield Labelled(
+            place, paths, SEVERAL.join(sorted("human" if name.casefold() == "person" else name for name in names))
+        )
 
 
-def _coco(file: Path, content: dict[str, Any]) -> Iterator[Labelled]:
+def _coco(content: dict[str, Any]) -> Iterator[Labelled]:
     classes = {str(category["id"]): tidy(str(category["name"])) for category in content["categories"]}
     own, of_sequence = defaultdict[str, set[str]](set), defaultdict[str, set[str]](set)
     for note in content.get("annotations", ()):
         kind = of_sequence if note.get("sequence_level_annotation") else own
         kind[str(note["image_id"])].add(classes[str(note["category_id"])])
     images = {str(image["id"]): str(image["file_name"]) for image in content["images"]}
-    return _one_label(file, [(f"image {key}", (path,), own[key] or of_sequence[key]) for key, path in images.items()])
+    return _labelled([(f"image {key}", (path,), own[key] or of_sequence[key]) for key, path in images.items()])
 
 
 def _rows(table: Path, required: tuple[str, ...], columns: tuple[str, ...]) -> Iterator[tuple[int, dict[str, str]]]:
@@ -74,6 +78,8 @@ def _camtrap(media: Path, observations: Path) -> Iterator[Labelled]:
     for line, row in _rows(observations, _OBSERVED[:1], _OBSERVED):
         kind = row["observationtype"].casefold()
         name = (row["scientificname"] or _UNNAMED) if kind == "animal" else kind if kind in _NO_ANIMAL else ""
+        if row["classificationmethod"].casefold() == "machine":
+            continue
         if row["mediaid"]:
             own[row["mediaid"]].add(name)
         elif row["sequenceid"]:  # before version 1.0
@@ -90,7 +96,7 @@ def _camtrap(media: Path, observations: Path) -> Iterator[Labelled]:
         name, key = row["filename"] or posixpath.basename(row["filepath"]), row["mediaid"]
         paths = row["filepath"], f"{row['deploymentid']}/{name}", key, *[name] * (uses[name] == 1)
         seen.append((f"line {line} of {media.name}", paths, own[key] - {""} or of_event[key]))
-    return _one_label(observations, seen)
+    return _labelled(seen)
 
 
 def _from_json(file: Path) -> Iterator[Labelled]:
@@ -98,7 +104,7 @@ def _from_json(file: Path) -> Iterator[Labelled]:
     try:
         content = json.loads(file.read_bytes())
         if "resources" not in content:
-            return _coco(file, content)
+            return _coco(content)
         tables = {resource["name"]: resource.get("path") for resource in content["resources"]}
         return _camtrap(file.parent / tables["media"], file.parent / tables["observations"])
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:

@@ -10,10 +10,11 @@ from typing import Literal
 
 from ...console import warn
 from ...errors import TaxoscopeError, some
+from .companions import Companions
 from .images import is_image_name
 from .source import Item, Source
 from .tables import tidy
-from .vocabulary import is_system_folder, is_wrapper, means_unlabelled, split_of
+from .vocabulary import is_system_folder, is_wrapper, means_unlabelled, says_unsorted, split_of
 
 Purpose = Literal["pack", "discover", "predict"]
 Parts = tuple[str, ...]  # of a path within the folder
@@ -78,12 +79,15 @@ def _other_level(held: Counter[tuple[int, Parts]]) -> str:
             break
         places = {folder[level - deeper - 1 : level] for folder, level in below}
         names = {place[-1] for place in places if not is_wrapper(place[-1])}
-        wrapped = len(classes) == 1 or all(map(is_wrapper, classes))
-        shared = len(names) < len(places) and not all(map(_DATE_OR_CARD.fullmatch, names))
+        dates = all(map(_DATE_OR_CARD.fullmatch, names))
+        wrapped = all(map(is_wrapper, classes)) and not (dates and all(map(means_unlabelled, classes)))
+        wrapped |= len(classes) == 1 and not dates
+        shared = len(names) < len(places) and not dates
         if len(names) > 1 and (wrapped or shared):
             return (
-                f"the folders {some(sorted(classes), 3)} are taken as classes, but they hold folders such as "
-                f"{some(sorted(names), 3)}. If those are the classes, pass --label-level {below[0][1]}."
+                f"The folders {some(sorted(classes), 3)} hold folders such as {some(sorted(names), 3)}, and either could "
+                f"be the classes. Give --label-level {below[0][1] - deeper} for the first, or --label-level "
+                f"{below[0][1]} for the second."
             )
     return ""
 
@@ -103,15 +107,21 @@ def read_folder(root: Path, source: Source, purpose: Purpose = "pack", level: in
                 return None
         return "train", level or 1
 
-    held = Counter[tuple[int, Parts]]()
+    held, is_companion = Counter[tuple[int, Parts]](), Companions(str(root))
     for parts, file in _walk(str(root), (), frozenset(), source.passed_over):
         if not is_image_name(parts[-1]):
             source.ignore(parts[-1])
+        elif is_companion(parts) and not any(map(source.keeps, parts[:-1])):
+            source.companions.append("/".join(parts))
         elif place := ("train", 1) if purpose == "predict" else sort(parts[:-1]):
             (split, depth), folder = place, parts[:-1]
-            labelled = not any(source.no_class(tidy(name)) for name in folder[:depth]) and len(folder) >= depth
+            # A folder such as `images` is no class, but unlike `unlabelled` it may hold some.
+            sorted_ = len(folder) >= depth and not any(
+                says_unsorted(n) and source.no_class(tidy(n)) for n in folder[:depth]
+            )
+            labelled = sorted_ and not source.no_class(tidy(folder[depth - 1]))
             source.add(Item("/".join(parts), file), tidy(folder[depth - 1]) if labelled else None, split)
-            if labelled:
+            if sorted_:
                 held[depth, folder] += 1
     for parent in sorted({folder[:-1] for folder in outside}):
         left_out = some(sorted(folder[-1] for folder in outside if folder[:-1] == parent))

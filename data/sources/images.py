@@ -4,16 +4,19 @@ import io
 import struct
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from functools import cache
+from contextlib import contextmanager, suppress
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
 from PIL import ExifTags, Image, PngImagePlugin
 
+from .depth import Levels, deep_values, eight_bits, extent, is_deep
 from .metadata import bare_jpeg, bare_png
 
 MAX_PIXELS = 500_000_000
+HEAD = 32  # bytes of a file, which show whether it may have more than eight bits
+NOMINAL: Levels = {}  # With these, a deep image takes its type's usual range.
 SUFFIXES = frozenset("avif bmp gif heic heif hif jfif jp2 jpe jpeg jpg mpo pgm png ppm tif tiff webp".split())  # noqa: SIM905
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "PPM", "AVIF", "HEIF", "JPEG2000")
 _LOSSY = ("JPEG", "MPO", "WEBP", "AVIF", "HEIF")
@@ -86,11 +89,6 @@ def _turned(image: Image.Image, orientation: object) -> Image.Image:
 
 
 def _rgb(image: Image.Image) -> Image.Image:
-    if image.mode.startswith("I"):  # 16-bit grey, which `convert` would clip instead of scaling
-        image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
-    elif image.mode == "F":
-        values = np.nan_to_num(np.asarray(image))
-        image = Image.fromarray((values * (255 if values.max() <= 1 else 1)).clip(0, 255).astype(np.uint8))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image.convert("RGB")
@@ -119,8 +117,29 @@ def _open(raw: bytes) -> Image.Image:
     return Image.open(io.BytesIO(raw), formats=[name for name in _FORMATS if name in Image.OPEN])
 
 
-def _converted(image: Image.Image, drafted_side: int) -> Image.Image | None:
+def may_be_deep(head: bytes) -> bool:
+    """Return whether a file begins as a TIFF, a PGM, a JPEG 2000 or a PNG of sixteen bits does."""
+    if head.startswith(b"\x89PNG"):
+        return head[24:25] == b"\x10"
+    return head.startswith((b"II", b"MM", b"P2", b"P5", b"Pf", b"\0\0\0\x0cjP", b"\xff\x4f"))
+
+
+def image_extent(raw: bytes) -> Levels:
+    """Return the range of an image's values if it is deep, and nothing otherwise or if it cannot be read."""
+    with suppress(Unreadable), _naming_the_damage():
+        if may_be_deep(raw) and is_deep(_open(raw)):
+            return extent(deep_values(partial(_open, raw)))
+    return {}
+
+
+def _converted(raw: bytes, image: Image.Image, drafted_side: int, levels: Levels) -> Image.Image | None:
     """Decode an image, and return it upright and in RGB, or None if it is a plain JPEG or PNG that is so already."""
+    if is_deep(image):
+        pixels = Image.fromarray(eight_bits(deep_values(partial(_open, raw)), levels))
+        image.load()  # Pillow turns a TIFF as it loads it, and then drops the tag.
+        if image.mode == "RGBA":
+            pixels.putalpha(image.getchannel("A"))
+        return _rgb(_turned(pixels, _orientation(image)))
     plain = image.format in ("JPEG", "PNG") and image.mode in ("RGB", "L") and not image.has_transparency_data
     scale = drafted_side / max(image.size)
     image.draft(None, (max(1, round(image.width * scale)), max(1, round(image.height * scale))))
@@ -136,10 +155,10 @@ def examine(raw: bytes) -> tuple[int, bool]:
     """
     with _naming_the_damage():
         side = max((image := _open(raw)).size)
-        return side, _converted(image, 1) is None
+        return side, _converted(raw, image, 1, NOMINAL) is None
 
 
-def standardise(read: Callable[[], bytes], max_side: int | None) -> tuple[bytes, str, int]:
+def standardise(read: Callable[[], bytes], max_side: int | None, levels: Levels = NOMINAL) -> tuple[bytes, str, int]:
     """Return the bytes to store, their suffix, and the image's longer side.
 
     A plain JPEG or PNG that is upright and small enough is stored untouched. Anything else is
@@ -148,7 +167,7 @@ def standardise(read: Callable[[], bytes], max_side: int | None) -> tuple[bytes,
     with _naming_the_damage():
         image = _open(raw := read())
         kind, side = image.format, max(image.size)
-        converted = _converted(image, limit := max_side or side)
+        converted = _converted(raw, image, limit := max_side or side, levels)
         if converted is None and side <= limit:
             return raw, "jpg" if kind == "JPEG" else "png", side
         image = _rgb(image) if converted is None else converted
@@ -160,9 +179,9 @@ def standardise(read: Callable[[], bytes], max_side: int | None) -> tuple[bytes,
     return out.getvalue(), "jpg" if lossy else "png", max(image.size)
 
 
-def bare_copy(read: Callable[[], bytes], max_side: int | None) -> tuple[bytes, str, int]:
+def bare_copy(read: Callable[[], bytes], max_side: int | None, levels: Levels) -> tuple[bytes, str, int]:
     """Return what `standardise` does, without the metadata that says where and by whom a photo was taken."""
-    stored, suffix, side = standardise(read, max_side)
+    stored, suffix, side = standardise(read, max_side, levels)
     return (bare_jpeg if suffix == "jpg" else bare_png)(stored), suffix, side
 
 

@@ -1,9 +1,8 @@
-"""Labels from a table, whose columns and paths are named as people and other tools name them."""
+"""Labels from a table, in place of those of the folders."""
 
-import json
-import posixpath
-import re
-from collections.abc import Callable, Iterable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -13,121 +12,47 @@ from ...console import say, warn
 from ...errors import TaxoscopeError, some
 from ..ids import UNLABELLED
 from .camera_traps import Labelled, read_camera_traps
-from .images import is_image_name
+from .columns import ColumnNames, choose_labels, choose_paths, names_both, validation
+from .finder import AS_WRITTEN, Finder, plain_path
+from .label_names import SEVERAL, settle_labels
+from .label_tables import Table, open_table
 from .source import Source
-from .tables import find_header, has_columns, read_lines, read_rows, read_table, tidy
 
 _LISTED = 20  # rows that match no image
-_PATH_COLUMNS = "path filepath imagepath filename imagename file image img photo relativepath imageid id".split()  # noqa: SIM905
-_LABEL_COLUMNS = "label labels labelname class classname species scientificname breed target".split()  # noqa: SIM905
-_FOLDER_COLUMNS = ("relativepath", "directory", "folder")
-# How an image's path may have been written. Each is tried before the next.
-_EXACT, _ANY_CASE, _NO_SUFFIX, _NAME, _STEM = (
-    str,
-    str.casefold,
-    lambda path: posixpath.splitext(path)[0].casefold(),
-    lambda path: posixpath.basename(path).casefold(),
-    lambda path: posixpath.splitext(posixpath.basename(path))[0].casefold(),
-)
+_SAMPLE_BYTES = 2**19  # of a table, from which its columns are chosen
+ANY_COLUMNS = ColumnNames()
 
 
-def plain_path(typed: str) -> str:
-    return posixpath.normpath(tidy(typed).replace("\\", "/"))
+def _no_match(table: Path, source: Source, root: Path) -> TaxoscopeError:
+    return TaxoscopeError(f"No path in {table} matches an image in {root}. Write paths like {source.item(0).path!r}.")
 
 
-class Finder:
-    """From a typed path to the images that it could mean. It keeps their paths' hashes, not the paths."""
-
-    def __init__(self, source: Source, root: Path, table: Path | None = None) -> None:
-        """Paths may also start from the folder of their `table`, as Hugging Face's do."""
-        self._source, self._root = source, f"/{tidy(root.resolve().name)}/"
-        self._prefixes = [f"{tidy(folder.as_posix())}/" for folder in (root.absolute(), root.resolve())]
-        self._beside = tidy((table.parent if table else root).resolve().as_posix())
-        self._beside_first = table is not None and table.stem == "metadata"
-        self._tables: dict[Callable[[str], str], tuple[np.ndarray, np.ndarray]] = {}
-
-    def _matches(self, path: str, spell: Callable[[str], str]) -> list[int]:
-        if spell not in self._tables:
-            hashes = np.fromiter((hash(spell(plain_path(path))) for path in self._source.paths()), np.int64)
-            order = hashes.argsort()
-            self._tables[spell] = hashes[order], order.astype(np.int32)
-        (hashes, order), wanted = self._tables[spell], hash(path if spell is _EXACT else path.casefold())
-        return list(order[hashes.searchsorted(wanted) : hashes.searchsorted(wanted, "right")])
-
-    def __call__(self, typed: str) -> list[int]:
-        path = plain_path(typed)
-        below = f"/{path}".partition(self._root)[2]  # written from higher up, or on another computer
-        beside = posixpath.normpath(posixpath.join(self._beside, path)).removeprefix(self._prefixes[1])
-        forms = dict.fromkeys(
-            [
-                beside if self._beside_first else path,
-                path,
-                *map(path.removeprefix, self._prefixes),
-                below or path,
-                beside,
-            ]
-        )
-        tries = [(form, spell) for spell in (_EXACT, _ANY_CASE) for form in forms]
-        tries += [(path, _NAME)] * ("/" not in path) + [(form, _NO_SUFFIX) for form in forms]
-        tries += [(path, _STEM)] * ("/" not in path)
-        return next((found for form, spell in tries if (found := self._matches(form, spell))), [])
-
-
-def _bare(column: str) -> str:
-    return re.sub("[ _.-]", "", column)
-
-
-def _columns(cells: Iterable[str]) -> tuple[list[str], list[str]]:
-    """Those that could hold the paths and the labels, the likeliest first."""
-    plain = {_bare(cell): cell for cell in cells}
-    paths, labels = ([plain[name] for name in names if name in plain] for names in (_PATH_COLUMNS, _LABEL_COLUMNS))
-    return paths, labels
-
-
-def _choose_columns(table: Path, cells: Iterable[str]) -> tuple[str, str]:
-    paths, labels = _columns(cells)
-    if not paths or not labels:
-        raise TaxoscopeError(f"{table} has no header row with the columns path and label. Add one, or rename two.")
-    if len(labels) > 1 and labels[0] != "label":
+def _from_table(table: Table, names: ColumnNames, find: Finder) -> tuple[Iterator[Labelled], int] | None:
+    """Return a table's rows and the leeway of their paths, or None if no column names an image."""
+    for stride in dict.fromkeys((1 + table.path.stat().st_size // _SAMPLE_BYTES, 1)):
+        sample = [row for _, row in islice(table.rows(), 0, None, stride)]
+        if paths := choose_paths(table, sample, find, names.path):
+            break
+    else:
+        return None
+    if find(table.columns[paths.columns[-1]], paths.leeway):
         raise TaxoscopeError(
-            f"Any of the columns {some(labels)} of {table} could hold the labels. Rename one to label."
+            f"{table.path} has no header row, since its first names an image. Add the line path,label."
         )
-    return paths[0], labels[0]
+    labels, objection = choose_labels(table, sample, paths, names.label), validation(table, paths)
+    if ((read := [table.columns[column] for column in paths.columns]), labels.described) != (["path"], "'label'"):
+        say(f"Reading paths from {some(read)} of {table.path}, and labels from {labels.described}.")
 
+    def rows() -> Iterator[Labelled]:
+        unvalidated = Counter[str]()
+        for place, row in table.rows():
+            if (label := labels.of(row)) and (reason := objection(row)):
+                unvalidated[reason], label = unvalidated[reason] + 1, ""
+            yield Labelled(place, (paths.of(row),), label)
+        for reason, count in unvalidated.items():
+            say(f"{count:,} rows of {table.path} give no label, since their {reason}.")
 
-def _json_lines(table: Path) -> Iterator[Labelled]:
-    for line, text in enumerate(read_lines(table), 1):
-        if text.strip():
-            try:
-                row = {key.casefold(): cell for key, cell in json.loads(text).items()}
-            except (ValueError, AttributeError, RecursionError):
-                raise TaxoscopeError(f"{table}, line {line} is not a JSON object. Correct it.") from None
-            path, label = _choose_columns(table, row if _columns(row)[1] else [*row, "label"])
-            names = row[label] if isinstance(row.get(label), list) else [row.get(label)]
-            if len(names) > 1:
-                raise TaxoscopeError(f"{table}, line {line} gives an image several labels. Keep one.")
-            yield Labelled(f"line {line}", (str(row[path]),), tidy(str(names[0])) if names and names != [None] else "")
-
-
-def _rows(table: Path) -> Iterator[Labelled]:
-    if table.suffix.casefold() == ".jsonl":
-        return _json_lines(table)
-    if table.is_file() and table.suffix.casefold() != ".json" and has_columns(table, "path", "label"):
-        return (
-            Labelled(f"line {line}", (path,), label) for line, (path, label) in read_table(table, ("path", "label"))
-        )
-    if (rows := read_camera_traps(table)) is not None:
-        return rows
-    header = find_header(table, lambda cells: all(_columns(cells)))
-    path, label = _choose_columns(table, header.cells if header else ())
-    assert header
-    first = [row for _, row in islice(read_rows(table, header), _LISTED)]
-    files = [name for place, name in enumerate(header.cells) if any(is_image_name(row[place]) for row in first)]
-    path = files[0] if files and path not in files else path  # `id` may be only the row's number
-    folders = [name for name in header.cells if _bare(name) in _FOLDER_COLUMNS and name not in (path, *files)][:1]
-    say(f"Reading paths from {some([*folders, path])} of {table}, and labels from {label!r}.")
-    cells = read_table(table, (*folders, path, label))
-    return (Labelled(f"line {line}", (posixpath.join(*parts),), name) for line, (*parts, name) in cells)
+    return rows(), paths.leeway
 
 
 def forget_labels(source: Source) -> None:
@@ -135,33 +60,72 @@ def forget_labels(source: Source) -> None:
     source.unlabelled_as, source.layout_doubt = set(), ""
 
 
-def read_labels(source: Source, table: Path, root: Path, moved: Callable[[Labelled], list[int]] = lambda _: []) -> None:
-    """Replace every label by those of the table. `moved` finds the image of a row whose path leads to none."""
-    find, mentioned = Finder(source, root, table), np.zeros(len(source), np.int32)
-    labels, unmatched, misses = source.labels, [], 0
+def _keep_other_split(source: Source, mentioned: np.ndarray, by_folder: list[str], table: Path) -> None:
+    """A table of one split leaves the other its folders' labels, if the two name the same classes."""
+    for split, title in ((~source.held_out, "train"), (source.held_out, "test")):
+        if not mentioned[split].any() and (names := {by_folder[image] for image in np.flatnonzero(split)} - {""}):
+            if not names.isdisjoint(source.names):
+                source.labels[split] = [source.number(by_folder[image]) for image in np.flatnonzero(split)]
+                say(f"{table} has no row for the {title} images, so they keep the labels of their folders.")
+            elif title == "train":
+                raise TaxoscopeError(
+                    f"{table} labels only test images, as {some(sorted(source.names))}, and the folders in train are "
+                    f"named {some(sorted(names))}. Name the classes alike, or add the train images to the table."
+                )
+
+
+def read_labels(
+    source: Source,
+    table: Path,
+    root: Path,
+    names: ColumnNames = ANY_COLUMNS,
+    moved: Callable[[Labelled], list[int]] = lambda _: [],
+) -> None:
+    """Replace the labels by those of the table. `moved` finds the image of a row whose path leads to none."""
+    find, leeway = Finder(source, root, table), AS_WRITTEN
+    rows = (
+        read_camera_traps(table)
+        if names == ANY_COLUMNS and table.suffix.casefold() not in (".json", ".jsonl")
+        else None
+    )
+    if rows is None and (opened := open_table(table, partial(names_both, names))):
+        if not (found := _from_table(opened, names, find)):
+            raise _no_match(table, source, root)
+        rows, leeway = found
+    by_folder = [*source.names, ""]
+    by_folder = [by_folder[label] for label in source.labels.tolist()]
     forget_labels(source)
-    for row, labelled in enumerate(_rows(table), 1):
+    stored, first, unmatched, misses = list[str](), dict[int, str](), list[str](), 0
+    labels, mentioned = source.labels, np.zeros(len(source), bool)
+    for labelled in rows or read_camera_traps(table) or ():
         place, paths, label = labelled
         if "\n" in label:
             raise TaxoscopeError(f"{table}, {place}: the label {label!r} spans lines. Check the quotation marks.")
-        typed, found = next(((path, found) for path in paths if (found := find(path))), (paths[0], []))
-        if not (found := found or moved(labelled)):
+        typed, images = next(((path, images) for path in paths if (images := find(path, leeway))), (paths[0], []))
+        if not (images := images or moved(labelled)):
             if (misses := misses + 1) <= _LISTED:
                 unmatched.append(f"{place}: {typed}")
             continue
-        if len(found) > 1:
-            candidates = some([source.item(image).path for image in found])
+        if len(images) > 1:
+            candidates = some([source.item(image).path for image in images])
             raise TaxoscopeError(f"{table}, {place}: {typed!r} could be any of {candidates}. Write the whole path.")
-        image, number = found[0], source.number(None if source.no_class(label) else label)
-        if mentioned[image] and labels[image] != number:
-            earlier = next(islice(_rows(table), mentioned[image] - 1, None))
+        image, mentioned[images[0]] = images[0], True
+        earlier = stored[labels[image]] if labels[image] != UNLABELLED else ""
+        if (
+            leeway != AS_WRITTEN
+            and first.setdefault(image, plain_path(typed)) != plain_path(typed)
+            and earlier != label
+        ):
             raise TaxoscopeError(
-                f"{table}: {typed!r} is {earlier.label!r} on {earlier.place} and {label!r} on {place}. Keep one."
+                f"{table}, {place}: {typed!r} and {first[image]!r} could both be {source.item(image).path!r}, and have "
+                "different labels. Write the paths as they are on disk."
             )
-        mentioned[image], labels[image] = row, number
+        if label and label not in earlier.split(SEVERAL):
+            labels[image] = source.number(label := f"{earlier}{SEVERAL}{label}" if earlier else label)
+            stored += [label] * (len(stored) < len(source.names))
     if not mentioned.any():
-        raise TaxoscopeError(
-            f"No path in {table} matches an image in {root}. Write paths like {source.item(0).path!r}."
-        )
+        raise _no_match(table, source, root)
     if misses:
         warn(f"{misses:,} rows of {table} match no image, such as {some(unmatched, _LISTED)}.")
+    settle_labels(source, table, separators=";|,")
+    _keep_other_split(source, mentioned, by_folder, table)

@@ -5,17 +5,20 @@ from typing import NamedTuple
 
 from pydantic import BaseModel
 
+from .depth import Levels
+from .label_names import SEVERAL
 from .tables import tidy
 
 
 class Measure(NamedTuple):
-    """What is noted of an image's bytes. The last three are known only if it was decoded."""
+    """What is noted of an image's bytes. `side`, `plain` and `problem` are known only if it was decoded."""
 
     size: int = 0
     digest: int = 0
     side: int = 0  # the longer one
     plain: bool = False  # whether `pack` would store these very bytes
     problem: str = ""
+    extent: Levels = {}  # of its values, if it has more than eight bits
 
 
 class Sample(NamedTuple):
@@ -43,6 +46,8 @@ def label_of(value: object) -> str | None:
         value = value.decode()
     if value is None or value != value:
         return None
+    if isinstance(value, list) and (len(value) < 2 or all(isinstance(name, str) for name in value)):
+        return SEVERAL.join(filter(None, map(label_of, value))) or None
     if not isinstance(value, str | int | float):
         raise ValueError(f"its label is a {type(value).__name__}, and not one name or number")
     name = tidy(str(int(value) if isinstance(value, float) and value.is_integer() else value))

@@ -5,7 +5,7 @@ import os
 from array import array
 from bisect import bisect_right
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,6 +14,8 @@ from numpy.typing import NDArray
 
 from ...errors import some
 from ..ids import UNLABELLED
+from .depth import Levels
+from .tables import tidy
 from .vocabulary import means_unlabelled
 
 
@@ -39,8 +41,9 @@ def _legible(name: str) -> str:
 class Source:
     """Images in the order found. The items lie in a scratch file, so that memory holds 13 bytes of each."""
 
-    def __init__(self, scratch: Path) -> None:
-        self.scratch = scratch
+    def __init__(self, scratch: Path, keep: Collection[str] = ()) -> None:
+        """The names in `keep` are classes, whatever they would otherwise mean."""
+        self.scratch, self._keep = scratch, {tidy(name).casefold() for name in keep}
         self._listing, self._spool = (scratch / "listing").open("w+b"), (scratch / "spool").open("wb")
         self._ends, self._labels, self._held_out = array("q", [0]), array("i"), array("b")
         self.names: dict[str, int] = {}  # the number of each label
@@ -48,6 +51,9 @@ class Source:
         self.edges: Sequence[tuple[str, str]] = ()  # of the tree that it came with
         self.ignored = Counter[str]()  # files that are not images, by suffix
         self.passed_over: set[str] = set()  # bins, snapshots and the like
+        self.companions: list[str] = []  # masks and the like, which are left out
+        self.extent: Levels = {}  # of the deep images in its tars
+        self.levels: Levels = {}  # by which its deep images are, or have been, brought to eight bits
         self.unlabelled_as: set[str] = set()  # the names that were taken to mean no label
         self.layout_doubt = ""  # says why the classes may lie at another level of folders
         self.problems: dict[int, str] = {}  # by image, what is already known to be wrong with it
@@ -63,11 +69,17 @@ class Source:
     def number(self, label: str | None) -> int:
         return self.names.setdefault(_legible(label), len(self.names)) if label else UNLABELLED
 
-    def no_class(self, name: str) -> bool:
-        """Whether a folder's name or a typed label stands for no label."""
-        if name not in self.names and (name in self.unlabelled_as or means_unlabelled(name)):
+    def keeps(self, name: str) -> bool:
+        return tidy(name).casefold() in self._keep
+
+    def no_class(self, name: str, note: bool = True) -> bool:
+        """Return whether a folder's name or a stored label stands for no label."""
+        found = (
+            name not in self.names and (name in self.unlabelled_as or means_unlabelled(name)) and not self.keeps(name)
+        )
+        if found and note:
             self.unlabelled_as.add(name)
-        return name in self.unlabelled_as
+        return found
 
     def add(self, item: Item, label: str | None, split: str) -> None:
         self._ends.append(self._ends[-1] + self._listing.write(json.dumps(item).encode() + b"\n"))
@@ -106,7 +118,17 @@ class Source:
     def paths(self) -> Iterator[str]:
         return (self.item(number).path for number in range(len(self)))
 
+    def preview(self, wanted: NDArray[np.bool_]) -> str:
+        """Return a dry run's last line."""
+        test = int((self.held_out & wanted).sum())
+        return f"This would read {int(wanted.sum()) - test:,} training and {test:,} test images. Nothing was written.{self.note()}"
+
     def note(self) -> str:
         kinds = some([suffix for suffix, _ in self.ignored.most_common()])
         files = f" Ignored {self.ignored.total():,} files that are not images: {kinds}." if self.ignored else ""
-        return files + (f" Passed over the system's folders {some(sorted(self.passed_over))}." * bool(self.passed_over))
+        files += f" Left out {len(self.companions):,} masks and the like: {some(self.companions)}." * bool(
+            self.companions
+        )
+        return files + (
+            f" Passed over the programs' own folders {some(sorted(self.passed_over))}." * bool(self.passed_over)
+        )

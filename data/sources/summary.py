@@ -1,13 +1,14 @@
 """Telling the user which classes were found, so that a misread folder or table shows at once."""
 
 import re
+import shlex
 from collections.abc import Collection
 from difflib import SequenceMatcher
 
 import numpy as np
 
 from ...console import say, warn
-from ...errors import some
+from ...errors import TaxoscopeError, some
 from .source import Source
 from .vocabulary import may_mean_unlabelled
 
@@ -36,15 +37,17 @@ def _warn_of_slips(counts: dict[str, int], earlier: Collection[str]) -> None:
 
 
 def announce_classes(source: Source, earlier: Collection[str] = ()) -> None:
-    """`earlier` are the classes that the user has already seen."""
+    """Refuse a layout that leaves the classes in doubt. `earlier` are those that the user has already seen."""
+    if source.layout_doubt:
+        raise TaxoscopeError(source.layout_doubt)
     unlabelled, *counts = np.bincount(source.labels + 1, minlength=len(source.names) + 1).tolist()
     found = sorted((name, counts[number]) for name, number in source.names.items() if counts[number])
     shown = ", ".join(f"{name} ({count:,})" for name, count in found[:LISTED]) or "none"
     more = f" and {len(found) - LISTED:,} more" if len(found) > LISTED else ""
     taken = f", with those named {some(sorted(source.unlabelled_as))}" if source.unlabelled_as else ""
     say(f"Classes: {shown}{more}. Unlabelled images: {unlabelled:,}{taken}.")
-    if doubtful := [name for name, _ in found if may_mean_unlabelled(name)]:
+    if kept := sorted(name for name in source.unlabelled_as if not re.match("(?i)\\W*_*un(label|sort)", name)):
+        say(f"To make one of those a class, give {shlex.join(['--keep-class', kept[0]])}.")
+    if doubtful := [name for name, _ in found if may_mean_unlabelled(name) and not source.keeps(name)]:
         warn(f"{some(doubtful)} is taken as a class. If it means that there is no label, rename it to unlabelled.")
     _warn_of_slips(dict(found), earlier)
-    if source.layout_doubt:
-        warn(source.layout_doubt)

@@ -1,4 +1,4 @@
-"""Tables and lists as people save them. Cells stay text: `NA`, `007` and `1.0` are names."""
+"""Tables and lists as people save them. Cells stay text: `NA`, `007` and `1.10` are names."""
 
 import csv
 import re
@@ -15,8 +15,8 @@ from ...storage import replacing
 
 MAX_BYTES = 2**30
 MAX_LINE = 100_000  # characters
-_SEPARATORS = ",;\t"
-_HEADER_WITHIN = 100  # lines
+SEPARATORS = ",;\t"
+HEADER_WITHIN = 100  # lines
 _NOT_TEXT = re.compile("[\0\udc80-\udcff]")  # a NUL, or a byte that did not decode
 _DANGER = r"(?='*(\s*[=+@-]|[\t\r]))"  # what a spreadsheet would run
 _FORMULA, _GUARDED = re.compile(f"^{_DANGER}"), re.compile(f"^'{_DANGER}")
@@ -69,14 +69,15 @@ class Header(NamedTuple):
     separator: str
     cells: list[str]  # in lower case
     quoted: bool  # every one of them
+    names: list[str]  # the cells as they are written
 
 
-def find_header(path: Path, fits: Callable[[list[str]], object]) -> Header | None:
-    for number, line in enumerate(islice(read_lines(path), _HEADER_WITHIN), 1):
-        for separator in _SEPARATORS:
+def find_header(path: Path, fits: Callable[[list[str]], object], separators: str = SEPARATORS) -> Header | None:
+    for number, line in enumerate(islice(read_lines(path), HEADER_WITHIN), 1):
+        for separator in separators:
             row = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
             if fits(cells := [cell.strip().casefold() for cell in row]):
-                return Header(number, separator, cells, line.count('"') == 2 * len(cells))
+                return Header(number, separator, cells, line.count('"') == 2 * len(cells), list(map(tidy, row)))
     return None
 
 
@@ -102,7 +103,7 @@ def _quotes_are_text(path: Path, header: Header) -> bool:
 
 def read_rows(path: Path, header: Header) -> Iterator[tuple[int, list[str]]]:
     """Yield each row's line number, and a cell for each of the header's. Empty rows are left out."""
-    (start, separator, columns, quoted), line = header, header.line
+    (start, separator, columns, quoted, _), line = header, header.line
     lines: Iterable[str] = islice(read_lines(path), start, None)
     if quoted:  # R quotes all text, and writes a missing value as a bare NA
         missing = re.compile(rf'("[^"]*")|(?<![^{separator}])NA(?![^{separator}\n])')

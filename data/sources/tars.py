@@ -1,7 +1,6 @@
 """The samples in other people's WebDataset tars. Members are never decoded by name, so never unpickled."""
 
 import json
-import re
 from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby
 from typing import NamedTuple
@@ -9,8 +8,8 @@ from typing import NamedTuple
 from .images import SUFFIXES
 from .samples import Measure, Remarks, Sample, label_of
 from .tar_members import MOST_PADDING, TarMembers
+from .vocabulary import COMPANION
 
-_ANNOTATION = re.compile(r"[._-](mask|seg|segmentation|depth|alpha|label|gt|normal|thumb|thumbnail)s?\d*$", re.I)
 _MOST_FIELDS = 100
 _NOT_STORED = "it is a link, a sparse file or larger than 1 GB. Make the tar with --dereference --hard-dereference"
 
@@ -99,7 +98,7 @@ def _one_image_each(stem: str, group: list[_Entry], remarks: Remarks) -> list[_E
     """Sort out members such as `0.jpg` and `0.mask.png`, or `0.input.png` and `0.cls`."""
     own = [n for n, entry in enumerate(group) if entry.key == stem]
     bare = [n for n, entry in enumerate(group) if entry.image and entry.key != stem and not entry.described]
-    further = [n for n in bare if _ANNOTATION.search(group[n].key)]
+    further = [n for n in bare if COMPANION.search(group[n].key)]
     if any(group[n].image for n in own):
         further = bare
     elif len(further) == sum(entry.image is not None for entry in group):

@@ -9,9 +9,21 @@ _FILLERS = frozenset("data dataset files image images img imgs photos pictures s
 _UNLABELLED = re.compile(
     "(un|not|non)(label+ed|sorted|tagged|classified|categori[sz]ed|annotated|assigned)"
     "|nolabels?|to(be)?(label(l?ed)?|sort(ed)?|classify|classified)"
+    "|(unknowns?|unidentified|unidentifiable)(animals?|species|objects?)?|nocvresult"
 )
-# Each is a class in some data set, and means "no label" in others.
-_DOUBTFUL = frozenset("- -1 ? #n/a n/a na nan none null unidentified unknown".split())  # noqa: SIM905
+_PLACEHOLDERS = frozenset(("-", "-1", "?", "#n/a", "n/a"))
+# Cameras and programs make these folders, which say nothing of what is in them.
+_MERE_PHOTOS = re.compile(
+    r"(google |my |all )?(photos|pictures|images)( from)?|dcim|camera (roll|uploads)|(new|untitled) folder"
+)
+_CARD_FOLDER = re.compile(r"[1-9]\d\d(CANON|NIKON|APPLE|MSDCF|OLYMP|MEDIA|ANDRO|GOPRO|RECNX|BTCF_?|_[A-Z]{4})")
+_BUNDLE = re.compile(r".+\.(\w+library|\w*bundle|lrdata|cocatalog|app|framework)")
+_ANNOTATIONS = (
+    "(mask|seg|segmentation(class|object)?|depth|alpha|matte|label|annotation|gt|ground[ _-]?truth|trimap|normal"
+    "|thumb|thumbnail)s?"
+)
+COMPANION = re.compile(rf"[._ -]{_ANNOTATIONS}([._ -]?\d+)?$", re.IGNORECASE)  # ends the stem of a mask or the like
+_DOUBTFUL = frozenset(("na", "nan", "none", "null"))  # Each is a class in some data set.
 _SYSTEM_FOLDERS = frozenset(
     {
         *("__macosx", "network trash folder", "temporary items"),
@@ -23,18 +35,32 @@ _SYSTEM_FOLDERS = frozenset(
 )
 
 
+def _words(name: str) -> list[str]:
+    """A number or a year is no word."""
+    return re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold())
+
+
 def _core(name: str) -> list[str]:
-    """The words of a name such as `seg_train`, `TrainSet` or `_unlabeled images`, without those that say nothing."""
-    words = re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold())
-    return [word for word in words if word not in _FILLERS]
+    """Return the words of a name such as `seg_train`, `TrainSet` or `unlabeled2017`, but those that say nothing."""
+    return [word for word in _words(name) if word not in _FILLERS]
 
 
 def split_of(name: str) -> str | None:
-    return SPLIT_NAMES.get(" ".join(_core(re.sub(r"(19|20)\d\d$", "", name))))
+    return SPLIT_NAMES.get(" ".join(_core(name)))
 
 
 def means_unlabelled(name: str) -> bool:
+    mere = _MERE_PHOTOS.fullmatch(" ".join(_words(name))) or _CARD_FOLDER.fullmatch(name)
+    return bool(mere or _UNLABELLED.fullmatch("".join(_core(name)))) or name.casefold() in _PLACEHOLDERS
+
+
+def says_unsorted(name: str) -> bool:
+    """Return whether a folder's name says that its photos have no label, so that no folder in it is a class."""
     return _UNLABELLED.fullmatch("".join(_core(name))) is not None
+
+
+def holds_companions(name: str) -> bool:
+    return re.fullmatch(_ANNOTATIONS, name, re.IGNORECASE) is not None and not name.casefold().startswith("normal")
 
 
 def may_mean_unlabelled(name: str) -> bool:
@@ -43,8 +69,8 @@ def may_mean_unlabelled(name: str) -> bool:
 
 def is_wrapper(name: str) -> bool:
     """Whether a folder's name says only that it holds images."""
-    return not _core(name) or split_of(name) is not None
+    return (bool(_words(name)) and not _core(name)) or means_unlabelled(name) or split_of(name) is not None
 
 
 def is_system_folder(name: str) -> bool:
-    return name.casefold() in _SYSTEM_FOLDERS
+    return name.casefold() in _SYSTEM_FOLDERS or _BUNDLE.fullmatch(name.casefold()) is not None

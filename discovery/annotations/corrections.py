@@ -144,8 +144,8 @@ class Corrections:
             if passed_back:
                 raise TaxoscopeError(
                     f"{passed_back} looks like a table that Taxoscope wrote, but --run has no finished round to "
-                    "compare it with. Give --run the folder that it came from, or keep only its paths and a column "
-                    "named label."
+                    "compare it with. Give --run the folder that it came from, or, if you chose every category in it, "
+                    "give --label-column category."
                 )
             return
         if not self.upgraded:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ...console import say, warn
-from ...data.sources.labels import plain_path
+from ...data.sources.finder import plain_path
 from ...data.sources.tables import has_columns, read_records, tidy
 from ...data.sources.vocabulary import means_unlabelled
 from ...errors import TaxoscopeError, some

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from ...console import say, warn
-from ...data.sources.labels import plain_path
+from ...data.sources.finder import plain_path
 from ...data.sources.tables import has_columns, read_records, read_table, tidy, write_table
 from ...errors import TaxoscopeError, some
 from ...inference.rows import write_assignments

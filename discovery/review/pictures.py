@@ -40,5 +40,5 @@ def full_size(folder: Path, shards: Shards, current: Assignments, image: int) ->
     """As a JPEG or PNG."""
     with suppress(Unreadable):
         if raw := original(folder, current, image):
-            return standardise(lambda: raw, LARGEST)[0]
+            return standardise(lambda: raw, LARGEST, shards.manifest.levels)[0]
     return stored_copy(shards, image)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from pydantic import BaseModel
 
-from ...data.sources.labels import plain_path
+from ...data.sources.finder import plain_path
 from ...data.sources.tables import read_records
 from ...storage import read_checked
 from ..rounds import DiscoveryRun

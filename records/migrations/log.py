@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
-from ...data.sources.labels import plain_path
+from ...data.sources.finder import plain_path
 from ...data.sources.tables import read_table
 from ..round_files import stored_arrays
 from ..rounds import DiscoveryRun

@@ -14,8 +14,8 @@ from scipy.special import softmax
 from ...data.ids import UNLABELLED
 from ...data.shards import Shards
 from ...data.shards.manifest import digest
+from ...data.sources.finder import plain_path
 from ...data.sources.images import Unreadable, standardise, stored_side
-from ...data.sources.labels import plain_path
 from ...data.sources.tables import read_records
 from ...data.split import draw_split
 from ...data.taxonomy import Taxonomy

@@ -1,0 +1,53 @@
+"""Masks, depth maps and the like, which lie beside a photo or in a folder beside the photos'."""
+
+import os
+from functools import lru_cache
+
+from .images import is_image_name
+from .vocabulary import COMPANION, holds_companions, is_wrapper
+
+_TWINNED = 0.9  # the share of a folder's files that must each have a photo
+
+
+def _stems(folder: str) -> dict[str, str]:
+    """Return the suffix of each image in a folder, by its stem."""
+    try:
+        return dict(os.path.splitext(name.casefold()) for name in os.listdir(folder) if is_image_name(name))
+    except OSError:
+        return {}
+
+
+class Companions:
+    """Tells them among the files under `root`, which are asked for folder by folder."""
+
+    def __init__(self, root: str) -> None:
+        self._root = root
+        self._stems, self._is_their_folder = lru_cache(16)(_stems), lru_cache(16)(self._mirrors_photos)
+
+    def _mirrors_photos(self, folder: tuple[str, ...]) -> bool:
+        """A class may be called `masks` too. So its files' twins must be in a folder such as `images`, or be JPEGs."""
+        for depth in (depth for depth, name in enumerate(folder) if holds_companions(name)):
+            own, above = self._stems(os.path.join(self._root, *folder)), os.path.join(self._root, *folder[:depth])
+            for other in (
+                "",
+                *(entry.name for entry in os.scandir(above) if entry.is_dir() and entry.name != folder[depth]),
+            ):
+                photos = self._stems(os.path.join(above, other, *folder[depth + 1 :]))
+                twins = (
+                    (photos.get(stem) or photos.get(COMPANION.sub("", stem)), suffix) for stem, suffix in own.items()
+                )
+                plain = not other or is_wrapper(other) or "image" in other.casefold()
+                found = sum(
+                    bool(twin) and (plain or (twin in (".jpg", ".jpeg") and suffix == ".png")) for twin, suffix in twins
+                )
+                if found >= _TWINNED * len(own):
+                    return True
+        return False
+
+    def __call__(self, parts: tuple[str, ...]) -> bool:
+        stem = os.path.splitext(parts[-1])[0].casefold()
+        if (photo := COMPANION.sub("", stem)) != stem:
+            stems = self._stems(os.path.join(self._root, *parts[:-1]))
+            if any(name in stems for name in (photo, f"{photo}_image", f"{photo}_img", f"{photo}_rgb")):
+                return True
+        return self._is_their_folder(parts[:-1])
