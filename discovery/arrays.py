@@ -11,6 +11,7 @@ from sklearn.utils import check_array
 
 from ..data.ids import UNLABELLED, Ids
 from ..errors import BadValue
+from ..inference.naming import novel_names
 from ..methods.survey.sphere import Rows
 
 FEWEST_ROWS = 4
@@ -52,20 +53,45 @@ def require_variety(rows: Rows) -> None:
         raise BadValue("Every row of X is the same, so nothing tells categories apart. Check how X was made.")
 
 
-def checked_labels(given: Any, rows: int) -> Ids:
+def _is_missing(label: object) -> bool:
+    """A table of names has None, NaN or pandas's NA where NumPy's has -1, and an array of text has "-1"."""
+    return label is None or str(label) in ("-1", "-1.0", "", "<NA>") or (isinstance(label, float) and label != label)
+
+
+def checked_labels(given: Any, rows: int) -> tuple[Ids, np.ndarray]:
+    """Return each row's place among the known classes or -1, and those classes: sorted integers, or names."""
     if given is None:
-        return np.full(rows, UNLABELLED)
-    with refusing("y must be one integer label for each row of X."):
-        labels = np.asarray(_untensored(given))
-        labels = np.array(labels.tolist()) if labels.dtype == object else labels
+        return np.full(rows, UNLABELLED), np.empty(0, np.int64)
+    with refusing("y must be one label for each row of X."):
+        labels = np.array(given, object) if isinstance(given, list | tuple) else np.asarray(_untensored(given))
+        named = labels.dtype.kind in "OUT" and any(isinstance(label, str) for label in labels.flat)
+        labels = np.array(labels.tolist()) if labels.dtype == object and not named else labels
     if labels.shape != (rows,):
         raise BadValue(f"y has the shape {labels.shape}, and X has {rows:,} rows. Give one label for each row.")
-    wrong = labels
-    if labels.dtype.kind in "iuf":
-        wrong = labels[~((labels == labels.round()) & (labels >= UNLABELLED) & (labels < np.float64(_LARGEST_LABEL)))]
-    if len(wrong):
-        raise BadValue(f"y holds {wrong[:1].tolist()[0]!r}, and labels must be integers from -1 to 2**53. {_NUMBERING}")
-    return labels.astype(np.int64)
+    if named:
+        missing = np.array([_is_missing(label) for label in labels])
+        if wrong := [label for label in labels[~missing] if not isinstance(label, str)]:
+            raise BadValue(f"y holds both names and {wrong[0]!r}. Give every class a name, and -1 to unlabelled rows.")
+        known = np.array(sorted({str(label) for label in labels[~missing]}), object)
+    else:
+        odd = labels
+        if labels.dtype.kind in "iuf":
+            odd = labels[~((labels == labels.round()) & (labels >= UNLABELLED) & (labels < np.float64(_LARGEST_LABEL)))]
+        if len(odd):
+            allowed = "labels must be integers from -1 to 2**53, or names"
+            raise BadValue(f"y holds {odd[:1].tolist()[0]!r}, and {allowed}. {_NUMBERING}")
+        labels = labels.astype(np.int64)
+        known = np.unique(labels[~(missing := labels == UNLABELLED)])
+    places = np.full(rows, UNLABELLED)
+    places[~missing] = known.searchsorted(labels[~missing].astype(known.dtype))
+    return places, known
+
+
+def new_labels(known: np.ndarray, count: int) -> np.ndarray:
+    """Return the labels of new categories: names after names, and otherwise the numbers after the largest."""
+    if known.dtype == object:
+        return np.array(novel_names(count, set(known)), object)
+    return np.asarray(known.max(initial=-1) + 1 + np.arange(count))
 
 
 def checked_count(classes: object, known: int, unlabelled: int) -> int | None:

@@ -16,7 +16,7 @@ from ..methods.survey.categories import answer, survey
 from ..methods.survey.confidence import Verdict
 from ..methods.survey.sampling import MOST_UNLABELLED, sample
 from ..methods.survey.sphere import Rows, Sphere
-from .arrays import checked_count, checked_labels, checked_rows, checked_seed, refusing, require_variety
+from .arrays import checked_count, checked_labels, checked_rows, checked_seed, new_labels, refusing, require_variety
 
 _CHUNK = 8192  # rows that are answered at a time
 
@@ -26,7 +26,8 @@ class CategoryDiscovery(BaseEstimator):  # type: ignore[misc]
 
     `classes` is the number of categories, known and new, or "auto" to estimate it. `fit` sets:
 
-    - `labels_`: each row's category. Known classes keep their numbers, and new ones follow the largest.
+    - `labels_`: each row's category. Known classes keep their numbers, and new ones follow the largest. With
+      names, the new ones are `novel-001` and so on.
     - `confidence_`: the chance that the row belongs with most of that category, which is 1 for a labelled row.
     - `unfamiliar_`: whether the row fits no category, so that its label is only the best guess.
     - `n_categories_`: the number of categories, known and new.
@@ -39,12 +40,11 @@ class CategoryDiscovery(BaseEstimator):  # type: ignore[misc]
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """`X` has the shape (rows, features). `y` has an integer label for each row, or -1 if it is unlabelled."""
+        """`X` has the shape (rows, features). `y` has an integer or a name for each row, or -1 if it is unlabelled."""
         rows = checked_rows(X)
         require_variety(rows)
-        given = checked_labels(y, len(rows))
+        given, known = checked_labels(y, len(rows))
         labelled, unlabelled = np.flatnonzero(given != UNLABELLED), np.flatnonzero(given == UNLABELLED)
-        known = np.unique(given[labelled])
         told = checked_count(self.classes, len(known), min(len(unlabelled), MOST_UNLABELLED))
         seed = checked_seed(self.random_state)
         with refusing("Rename the columns of X."):
@@ -54,10 +54,9 @@ class CategoryDiscovery(BaseEstimator):  # type: ignore[misc]
             remedy = "Label a few rows of each of two or more classes."
             warnings.warn(f"{problem} how far apart classes are, so the count is rough. {remedy}", stacklevel=2)
 
-        labels = np.where(given == UNLABELLED, UNLABELLED, known.searchsorted(given))
-        ids = sample(labelled, unlabelled, labels, np.array([zlib.crc32(row.astype(float).tobytes()) for row in rows]))
-        self._sphere, names = Sphere(rows[ids], labels[ids], seed), tuple(map(str, known))
-        found = survey(self._sphere(rows[ids]), torch.from_numpy(labels[ids]), names, None, told, seed)
+        ids = sample(labelled, unlabelled, given, np.array([zlib.crc32(row.astype(float).tobytes()) for row in rows]))
+        self._sphere, names = Sphere(rows[ids], given[ids], seed), tuple(map(str, known))
+        found = survey(self._sphere(rows[ids]), torch.from_numpy(given[ids]), names, None, told, seed)
         self._head, self._memory = found.head, found.memory
 
         # The new categories go from the largest down. One that wins no row stays only to make up a given count.
@@ -66,9 +65,9 @@ class CategoryDiscovery(BaseEstimator):  # type: ignore[misc]
         new = sizes.argsort(descending=True, stable=True)[: None if told else int(sizes.count_nonzero())]
         self._columns = [*range(len(known)), *(len(known) + new).tolist()]
         self.n_categories_ = len(self._columns)
-        self.classes_: Ids = np.append(known, known.max(initial=-1) + 1 + np.arange(len(new)))
+        self.classes_: Ids = np.append(known, new_labels(known, len(new)))
         probabilities = self._probabilities(logits)
-        self.labels_: Ids = np.where(given == UNLABELLED, self.classes_[probabilities.argmax(axis=1)], given)
+        self.labels_: Ids = self.classes_[np.where(given == UNLABELLED, probabilities.argmax(axis=1), given)]
         self.confidence_ = np.where(given == UNLABELLED, probabilities.max(axis=1), 1.0)
         self.unfamiliar_: NDArray[np.bool_] = unfamiliar.numpy() & (given == UNLABELLED)
         low, high = found.estimate["range"]

@@ -6,6 +6,7 @@ import shlex
 import sys
 import time
 import traceback
+from contextlib import nullcontext, redirect_stderr
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -33,6 +34,12 @@ LabelLevel = Annotated[int | None, Option(metavar="N", help="The depth of the fo
 LabelKey = Annotated[
     str | None, Option(metavar="KEY", help="The field of a sample's JSON, or the Parquet column, that holds its label.")
 ]
+PathColumn = Annotated[str | None, Option(metavar="NAME", help="The column of --labels that names the images.")]
+LabelColumn = Annotated[str | None, Option(metavar="NAME", help="The column of --labels that holds the labels.")]
+KeepClass = Annotated[
+    list[str] | None, Option(metavar="NAME", help="Take a name such as unknown as a class. Repeatable.")
+]
+Preview = Annotated[bool, Option("--dry-run", help="Print what would be read, and write nothing.")]
 SkipBad = Annotated[bool, Option("--skip-bad", help="Record unreadable images and go on.")]
 Settings = Annotated[list[str] | None, Argument(metavar="KEY=VALUE", help="Settings, as docs/settings.md lists them.")]
 Processes = Annotated[int | None, Option(metavar="N", help="Ranks on this machine, one a GPU. Default: 1.")]
@@ -45,6 +52,12 @@ NoImport = Annotated[bool, Option("--trust-code", help="Accepted, though this co
 def _show(text: str) -> None:
     if is_first_rank():
         print(printable(text))
+
+
+def _needed(folder: Path | None, dry_run: bool, name: str) -> Path:
+    if folder is None and not dry_run:
+        raise TaxoscopeError(f"Give {name}.")
+    return folder or Path(".dry-run")
 
 
 def _show_scores(results: dict[str, Any], figures: dict[str, str] | None = None) -> None:
@@ -116,7 +129,7 @@ def demo(run: Annotated[Path, Option(metavar="DIR", help="The run's folder.")] =
 @app.command()
 def pack(
     source: Annotated[str, Argument(metavar="SOURCE", help="A folder, WebDataset tars, Parquet, or dataset:NAME.")],
-    out: Annotated[Path, Argument(metavar="OUT", help="A new folder for the shards.")],
+    out: Annotated[Path | None, Argument(metavar="OUT", help="A new folder for the shards.")] = None,
     labels: Labels = None,
     taxonomy: Tree = None,
     classes: Annotated[Path | None, Option(metavar="FILE", help="The classes to keep, in order.")] = None,
@@ -125,10 +138,24 @@ def pack(
     label_level: LabelLevel = None,
     label_key: LabelKey = None,
     in_place: Annotated[bool, Option("--in-place", help="Write only an index, which points into the tars.")] = False,
+    path_column: PathColumn = None,
+    label_column: LabelColumn = None,
+    keep_class: KeepClass = None,
+    dry_run: Preview = False,
 ) -> None:
     """Write WebDataset shards. The same command again resumes."""
+    out = _needed(out, dry_run, "OUT, a new folder for the shards")
     options: dict[str, Any] = {"labels": labels, "taxonomy": taxonomy, "classes": classes, "label_key": label_key}
-    api.pack(source, out, **options, max_side=max_side, skip_bad=skip_bad, label_level=label_level, in_place=in_place)
+    options |= {
+        "path_column": path_column,
+        "label_column": label_column,
+        "keep_classes": keep_class or (),
+        "dry_run": dry_run,
+    }
+    with redirect_stderr(sys.stdout) if dry_run else nullcontext():
+        api.pack(
+            source, out, **options, max_side=max_side, skip_bad=skip_bad, label_level=label_level, in_place=in_place
+        )
 
 
 @app.command()
@@ -153,8 +180,8 @@ def train(
 @app.command()
 def discover(
     folder: Annotated[str, Argument(metavar="FOLDER", help="Photos, some in folders named by class; or shards.")],
-    run: Annotated[Path, Option(metavar="DIR", help="A folder for the results.")],
     overrides: Settings = None,
+    run: Annotated[Path | None, Option(metavar="DIR", help="A folder for the results.")] = None,
     labels: Annotated[
         Path | None, Option(metavar="FILE", help="A table of path and label, or an edited assignments.csv.")
     ] = None,
@@ -166,21 +193,30 @@ def discover(
         str | None, Option(metavar="N", help="The depth of the folders that name classes; 1 is top.")
     ] = None,
     label_key: LabelKey = None,
+    path_column: PathColumn = None,
+    label_column: LabelColumn = None,
+    keep_class: KeepClass = None,
+    dry_run: Preview = False,
     nproc: Processes = None,
 ) -> None:
     """Find the new categories among partly labelled photos.
 
-    A run keeps the options and settings that it was given. To drop one, give --labels none, --taxonomy none,
-    --label-level none, --label-key none, --no-skip-bad or KEY=default.
+    A run keeps the options and settings that it was given. To drop one, give it the value none, as in --labels none,
+    or give --no-skip-bad or KEY=default.
     """
+    from ..inference.naming import is_unnamed
     from ..records.rounds import DiscoveryRun
 
     options: dict[str, Any] = {"labels": labels, "taxonomy": taxonomy, "skip_bad": skip_bad, "nproc": nproc}
-    options |= {"label_level": label_level, "label_key": label_key}
-    results, found = api.discover(folder, run, overrides=overrides or (), **options), DiscoveryRun(run)
-    if not is_first_rank():
+    options |= {"label_level": label_level, "label_key": label_key, "dry_run": dry_run}
+    options |= {"path_column": path_column, "label_column": label_column, "keep_classes": keep_class or ()}
+    run = _needed(run, dry_run, "--run DIR, a folder for the results")
+    with redirect_stderr(sys.stdout) if dry_run else nullcontext():
+        results, found = api.discover(folder, run, overrides=overrides or (), **options), DiscoveryRun(run)
+    if dry_run or not is_first_rank():
         return
-    classes, known = found.config().class_count, len(found.record()["split"]["known"])
+    classes = found.config().class_count
+    known = sum(not is_unnamed(name) for name in found.record()["split"]["known"])
     _show(f"{classes} categories: {known} known and {classes - known} new.")
     if results["images"]:
         _show_scores(results)

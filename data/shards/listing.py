@@ -125,7 +125,9 @@ class Listings:
                         source.add(Item(path, location, offset, measure.size), label, archive.split)
                 source.containers[first] = location
                 source.problems |= {first + n: s.measure.problem for n, s in enumerate(samples) if s.measure.problem}
-                source.extent = joined([source.extent, *(sample.measure.extent for sample in samples)])
+                source.extent = joined(
+                    [source.extent, *(sample.measure.extent for sample in samples if sample.measure.extent)]
+                )
                 source.ignored += remarks.ignored
                 source.order = source.order or remarks.classes
                 rows = np.array([(offset, *measure[:4]) for _, _, offset, measure in samples], ROWS)

@@ -104,7 +104,7 @@ def _read_paths(columns: tuple[int, ...], rows: Sequence[Row], find: Finder) -> 
 
 
 def choose_paths(table: Table, rows: Sequence[Row], find: Finder, name: str | None) -> Paths | None:
-    """Return the column that matches most images. Of those that come near it, one of file names beats one of numbers."""
+    """Return the column that matches most images. Of those that come near it, file names beat numbers."""
     columns = [_named(table, rows, name, "--path-column")] if name else range(len(table.columns))
     readings = [reading for column in columns if (reading := _read_paths((column,), rows, find)).namesakes]
     if not readings:
@@ -187,11 +187,9 @@ def choose_labels(table: Table, rows: Sequence[Row], paths: Paths, name: str | N
     readings = [_column(table, rows, column) for column in found]
     # Columns that sort the rows alike, such as a number and a name, are one choice.
     sortings = {tuple(reading.of(row) for reading in readings) for row in rows}
-    if readings and all(len({names[place] for names in sortings}) == len(sortings) for place in range(len(found))):
-        if len(found) == 1 or len(sortings) > 1:
-            return min(
-                readings, key=lambda reading: all(reading.of(row).isdecimal() for row in rows if reading.of(row))
-            )
+    alike = all(len({names[place] for names in sortings}) == len(sortings) for place in range(len(found)))
+    if len(found) == 1 or (alike and len(sortings) > 1):
+        return min(readings, key=lambda reading: all(reading.of(row).isdecimal() for row in rows if reading.of(row)))
     problem = "Several columns of {} could hold" if found else "Nothing says which column of {} holds"
     listed = dict.fromkeys(
         [*found, *(column for column in filled if words[column] & _LABEL_WORDS)] if found else others

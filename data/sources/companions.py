@@ -1,11 +1,13 @@
 """Masks, depth maps and the like, which lie beside a photo or in a folder beside the photos'."""
 
 import os
+import re
 from functools import lru_cache
 
 from .images import is_image_name
-from .vocabulary import COMPANION, holds_companions, is_wrapper
+from .vocabulary import COMPANION, holds_companions
 
+_PHOTOS = re.compile(r"(jpeg|png|raw)?[ _-]?(images?|imgs?|photos|pictures|rgb|originals?)", re.IGNORECASE)
 _TWINNED = 0.9  # the share of a folder's files that must each have a photo
 
 
@@ -24,23 +26,21 @@ class Companions:
         self._root = root
         self._stems, self._is_their_folder = lru_cache(16)(_stems), lru_cache(16)(self._mirrors_photos)
 
+    def _twins(self, own: dict[str, str], folder: str, any_format: bool) -> int:
+        """Count the files that have a photo of their name in `folder`, which must be a JPEG beside a PNG by default."""
+        photos = self._stems(folder)
+        pairs = ((photos.get(stem) or photos.get(COMPANION.sub("", stem)), suffix) for stem, suffix in own.items())
+        return sum(
+            bool(twin) if any_format else twin in (".jpg", ".jpeg") and suffix == ".png" for twin, suffix in pairs
+        )
+
     def _mirrors_photos(self, folder: tuple[str, ...]) -> bool:
         """A class may be called `masks` too. So its files' twins must be in a folder such as `images`, or be JPEGs."""
         for depth in (depth for depth, name in enumerate(folder) if holds_companions(name)):
             own, above = self._stems(os.path.join(self._root, *folder)), os.path.join(self._root, *folder[:depth])
-            for other in (
-                "",
-                *(entry.name for entry in os.scandir(above) if entry.is_dir() and entry.name != folder[depth]),
-            ):
-                photos = self._stems(os.path.join(above, other, *folder[depth + 1 :]))
-                twins = (
-                    (photos.get(stem) or photos.get(COMPANION.sub("", stem)), suffix) for stem, suffix in own.items()
-                )
-                plain = not other or is_wrapper(other) or "image" in other.casefold()
-                found = sum(
-                    bool(twin) and (plain or (twin in (".jpg", ".jpeg") and suffix == ".png")) for twin, suffix in twins
-                )
-                if found >= _TWINNED * len(own):
+            for other in {"", *(entry.name for entry in os.scandir(above) if entry.is_dir())} - {folder[depth]}:
+                plain = bool(_PHOTOS.fullmatch(other) if other else depth)
+                if self._twins(own, os.path.join(above, other, *folder[depth + 1 :]), plain) >= _TWINNED * len(own):
                     return True
         return False
 

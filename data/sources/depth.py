@@ -25,7 +25,7 @@ def is_deep(image: Image.Image) -> bool:
 
 
 def deep_values(opening: Callable[[], Image.Image]) -> np.ndarray:
-    """Return a deep image's values. Pillow keeps one byte of a colour's sixteen bits, so it is asked for each in turn."""
+    """Return a deep image's values. Pillow keeps one of a colour's two bytes, so it is asked for each in turn."""
     if (image := opening()).mode not in ("RGB", "RGBA"):
         return np.asarray(image)
     low: Any = opening()

@@ -84,10 +84,10 @@ def _other_level(held: Counter[tuple[int, Parts]]) -> str:
         wrapped |= len(classes) == 1 and not dates
         shared = len(names) < len(places) and not dates
         if len(names) > 1 and (wrapped or shared):
+            level = below[0][1]
             return (
-                f"The folders {some(sorted(classes), 3)} hold folders such as {some(sorted(names), 3)}, and either could "
-                f"be the classes. Give --label-level {below[0][1] - deeper} for the first, or --label-level "
-                f"{below[0][1]} for the second."
+                f"The folders {some(sorted(classes), 3)} hold folders such as {some(sorted(names), 3)}. If those are "
+                f"the classes, give --label-level {level}. If they are not, give --label-level {level - deeper}."
             )
     return ""
 

@@ -18,7 +18,7 @@ class Measure(NamedTuple):
     side: int = 0  # the longer one
     plain: bool = False  # whether `pack` would store these very bytes
     problem: str = ""
-    extent: Levels = {}  # of its values, if it has more than eight bits
+    extent: Levels | None = None  # of its values, if it has more than eight bits
 
 
 class Sample(NamedTuple):

@@ -121,7 +121,8 @@ class Source:
     def preview(self, wanted: NDArray[np.bool_]) -> str:
         """Return a dry run's last line."""
         test = int((self.held_out & wanted).sum())
-        return f"This would read {int(wanted.sum()) - test:,} training and {test:,} test images. Nothing was written.{self.note()}"
+        counts = f"{int(wanted.sum()) - test:,} training and {test:,} test images"
+        return f"This would read {counts}. Nothing was written.{self.note()}"
 
     def note(self) -> str:
         kinds = some([suffix for suffix, _ in self.ignored.most_common()])

@@ -60,7 +60,8 @@ def says_unsorted(name: str) -> bool:
 
 
 def holds_companions(name: str) -> bool:
-    return re.fullmatch(_ANNOTATIONS, name, re.IGNORECASE) is not None and not name.casefold().startswith("normal")
+    """Three of the words that end a companion's name are more often classes, as folders."""
+    return bool(re.fullmatch(rf"(?!normal|alpha|matte){_ANNOTATIONS}", name, re.IGNORECASE))
 
 
 def may_mean_unlabelled(name: str) -> bool:

@@ -206,3 +206,24 @@ def test_from_photos_to_categories_without_deepspeed_mlflow_or_a_file(vit_folder
     found = command("-c", script, prefix=[sys.executable], cwd=tmp_path).stdout.split()
     assert adjusted_rand_score([tints[path] for path in sorted(tints)], found) == 1
     assert sorted(tmp_path.rglob("*")) == before
+
+
+@pytest.mark.parametrize("container", ["objects", "list", "text", "series", "categories"])
+def test_names_give_what_numbers_do(container):
+    import pandas
+
+    truth = np.arange(90) % 3
+    X = np.random.default_rng(0).normal(size=(90, 16)) + 12 * np.eye(16)[truth]
+    y = [("heron", "egret")[kind] if kind < 2 and row < 24 else -1 for row, kind in enumerate(truth)]
+    gaps = [None if name == -1 else name for name in y]
+    given = {
+        "objects": np.array(y, object),
+        "list": y,
+        "text": np.array(y),
+        "series": pandas.Series(gaps, dtype="string"),
+        "categories": pandas.Categorical(gaps),
+    }
+    model = taxoscope.CategoryDiscovery(classes=3).fit(X, given[container])
+    expected = np.array(["heron", "egret", "novel-001"])[truth].tolist()
+    assert model.labels_.tolist() == model.predict(X).tolist() == expected
+    assert model.classes_.tolist() == ["egret", "heron", "novel-001"]

@@ -124,3 +124,12 @@ def test_a_run_keeps_its_backbone_and_view_whatever_the_defaults_become(again, t
     assert found() == ["facebook/dinov2-base", crop]
     again("model.backbone=default")
     assert found() == ["facebook/dinov2-small", crop]
+
+
+def test_columns_and_kept_classes_hold_until_they_are_dropped(again, tmp_path):
+    (own := tmp_path / "own.csv").write_text("path,category,other\nheron/IMG0.jpg,unknown,x\negret/IMG0.jpg,b,x\n")
+    with pytest.raises(TaxoscopeError, match="give --label-column category"):
+        again(labels=own)
+    for options in ({"labels": own, "label_column": "category", "keep_classes": ["unknown"]}, {}, {"labels": own}):
+        assert {*again(**options).values()} == {"unknown", "b", None}
+    assert {*again(keep_classes=["none"]).values()} == {"b", None}
