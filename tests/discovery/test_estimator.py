@@ -223,7 +223,7 @@ def test_names_give_what_numbers_do(container):
         "series": pandas.Series(gaps, dtype="string"),
         "categories": pandas.Categorical(gaps),
     }
-    model = taxoscope.CategoryDiscovery(classes=3).fit(X, given[container])
+    model = CategoryDiscovery(classes=3).fit(X, given[container])
     expected = np.array(["heron", "egret", "novel-001"])[truth].tolist()
     assert model.labels_.tolist() == model.predict(X).tolist() == expected
     assert model.classes_.tolist() == ["egret", "heron", "novel-001"]

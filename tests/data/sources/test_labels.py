@@ -68,7 +68,8 @@ def read(tmp_path):
         ("sites.csv", "Survey 2024,,\nwhere,shot,animal tag\ntrain,a1.v2.jpg,pug\ntrain,b2.jpg,NA\n"),
         (
             "ecotaxa.tsv",
-            "object_annotation_status\tobject_annotation_category\timg_file_name\n[t]\t[t]\t[t]\nvalidated\tpug\ta1.v2.jpg\nvalidated\tNA\ttrain/b2.JPG\npredicted\tpug\tc3.png\n",
+            "object_annotation_status\tobject_annotation_category\timg_file_name\n[t]\t[t]\t[t]\n"
+            "validated\tpug\ta1.v2.jpg\nvalidated\tNA\ttrain/b2.JPG\npredicted\tpug\tc3.png\n",
         ),
         (
             "checked.csv",
