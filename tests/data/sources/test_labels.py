@@ -77,7 +77,8 @@ def read(tmp_path):
         ),
         (
             "_classes.csv",
-            "filename, pug, NA, Unlabeled\na1.v2.jpg, 1, 0, 0\ntrain/b2.JPG, 0, 1, 0\nc3.png, 0, 0, 1\nnorth/b2.jpg, 1, 1, 0\n",
+            "filename, pug, NA, Unlabeled\na1.v2.jpg, 1, 0, 0\ntrain/b2.JPG, 0, 1, 0\n"
+            "c3.png, 0, 0, 1\nnorth/b2.jpg, 1, 1, 0\n",
         ),
         (
             "twice.csv",
