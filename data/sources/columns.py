@@ -189,7 +189,7 @@ def choose_labels(table: Table, rows: Sequence[Row], paths: Paths, name: str | N
     sortings = {tuple(reading.of(row) for reading in readings) for row in rows}
     alike = all(len({names[place] for names in sortings}) == len(sortings) for place in range(len(found)))
     if len(found) == 1 or (alike and len(sortings) > 1):
-        return min(readings, key=lambda reading: all(reading.of(row).isdecimal() for row in rows if reading.of(row)))
+        return max(readings, key=lambda reading: any(map(str.isalpha, "".join(map(reading.of, rows)))))
     problem = "Several columns of {} could hold" if found else "Nothing says which column of {} holds"
     listed = dict.fromkeys(
         [*found, *(column for column in filled if words[column] & _LABEL_WORDS)] if found else others

@@ -87,7 +87,7 @@ class Finder:
         parts, shared = _parts(path), dict[int, int]()
         for image in self._matches(_bare_name(path), _bare_name):
             own = _parts(plain_path(self._source.item(image).path))
-            if leeway == BY_ITS_NAME:
+            if leeway == BY_ITS_NAME or _UPLOAD_PREFIX.match(parts[-1]):  # An upload has lost its folders.
                 shared[image] = 2 * _shared_end(parts[:-1], own[:-1]) + (parts[-1] == own[-1])
             elif (count := _shared_end(parts, own)) == min(len(parts), len(own)):
                 shared[image] = count

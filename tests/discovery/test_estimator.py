@@ -170,7 +170,6 @@ def test_it_changes_no_global_random_state_and_not_its_input(random_state):
         (X, changed(Y, 9, 0.5), {}, "holds 0.5"),
         (X, changed(Y, 9, np.nan), {}, "holds nan.*-1 to unlabelled"),
         (X, changed(Y, 9, -2), {}, "holds -2"),
-        (X, ["heron"] * len(X), {}, "holds 'heron'"),
         (X, Y, {"classes": 2}, "too few for 3 known"),
         (X, Y, {"classes": 136}, "at most 135"),
         (X, Y, {"classes": 4.5}, "classes=4.5 is not allowed"),

@@ -62,17 +62,17 @@ def test_a_set_fills_the_greys_and_a_dim_image_stays_dim(tmp_path, kind, low, hi
         for name, content in files.items():
             (tmp_path / f"in/{name}.{suffix}").write_bytes(content)
     else:
-        write_samples(tmp_path / "in/set.tar", [(name, {suffix: content}) for name, content in files.items()])
+        write_samples(tmp_path / "in/set.tar", {name: {suffix: content} for name, content in files.items()})
     found = stored(taxoscope.pack(tmp_path / "in", tmp_path / "out", in_place=way == "in place"))
     assert max(np.abs(found[name] - 255 * share).max() for name, share in shares.items()) <= 5
 
 
 def test_hot_pixels_and_gaps_set_nothing(tmp_path):
-    values = (100 + 100 * np.tile(SLOPE, (4, 4))).astype(np.float32)
+    values = (1000 + 100 * np.tile(SLOPE, (4, 4))).astype(np.float32)
     values[0, :3] = 65535, np.nan, -3.4e38
     (tmp_path / "in").mkdir()
     Image.fromarray(values).save(tmp_path / "in/a.tif")
-    assert Shards(str(taxoscope.pack(tmp_path / "in", tmp_path / "out"))).manifest.levels == {"float": (100, 200)}
+    assert Shards(str(taxoscope.pack(tmp_path / "in", tmp_path / "out"))).manifest.levels == {"float": (1000, 1100)}
 
 
 def test_a_run_keeps_its_range_for_later_rounds_and_for_predict(rank, vit_folder, tmp_path):

@@ -154,10 +154,9 @@ def test_a_table_of_one_split_leaves_the_other_its_folders(tmp_path):
 
 def test_tars_are_read_as_tables_are(tmp_path):
     stored = {"a": "1.0", "b": 1, "c": ["2", "person"], "d": ["1", "2"], "e": "unknown"}
-    samples = [
-        (key, {"jpg": encoded(ord(key)), "json": json.dumps({"label": label}).encode()})
-        for key, label in stored.items()
-    ]
+    samples = {
+        key: {"jpg": encoded(ord(key)), "json": json.dumps({"label": label}).encode()} for key, label in stored.items()
+    }
     write_samples(tmp_path / "set.tar", samples)
     packed = labels(taxoscope.pack(tmp_path / "set.tar", tmp_path / "out"))
     assert packed == {"a.jpg": "1", "b.jpg": "1", "c.jpg": "2", "d.jpg": None, "e.jpg": None}
