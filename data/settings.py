@@ -1,6 +1,5 @@
 """The `split` and `augment` sections of the configuration."""
 
-from collections.abc import Iterable
 from typing import Annotated, Any, Literal, get_args
 
 from pydantic import Field, field_validator
@@ -80,7 +79,3 @@ class AugmentSettings(Section):
     """The share of the shorter side that evaluation sees."""
     whole_frame: bool = False
     """Evaluation sees the whole image stretched to a square, not its centre. Training's views are cut from that."""
-
-    def __repr_args__(self) -> Iterable[tuple[str | None, Any]]:
-        """Caches are named after the `repr`, and those of central squares have no `whole_frame` in it."""
-        return [pair for pair in super().__repr_args__() if pair != ("whole_frame", False)]

@@ -41,7 +41,7 @@ def _is_unchanged_export(path: Path) -> bool:
     except DecodeError:
         return False
     notes = {note.key: note.value for note in model.metadata_props}
-    return "taxoscope" in notes and notes.get("graph_sha256") in (None, _graph_checksum(model))  # release 1 had none
+    return "taxoscope" in notes and notes.get("graph_sha256") == _graph_checksum(model)
 
 
 def export(model_file: Path, out: Path, trust_code: bool = False, overlay: Overlay | None = None) -> None:

@@ -123,7 +123,7 @@ def _open(path: Path, remedy: str = _REMAKE) -> tuple[str, dict[str, torch.Tenso
 
 def _verify(name: object, header: str, tensors: Mapping[str, torch.Tensor], remedy: str = _REMAKE) -> dict[str, Any]:
     content = parse_json(header, name, FORMAT, remedy)
-    stored = str(content.get("sha256", ""))  # release 1 stored none
+    stored = str(content.get("sha256", ""))  # It is optional.
     if stored and stored != tensors_checksum(header.replace(stored, _UNSUMMED, 1), tensors):
         raise TaxoscopeError(f"{name} is damaged: it does not match its checksum. {remedy}")
     return content

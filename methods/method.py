@@ -32,7 +32,7 @@ class Guide(NamedTuple):
     ids: Ids
     targets: Tensor  # their probabilities of each category
     head: Head  # for the classifier to start from
-    memory: Memory | None = None  # release 1 kept none
+    memory: Memory | None = None
     counted: Ids | None = None  # the places in `ids` of the memory's rows
 
 

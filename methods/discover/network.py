@@ -71,7 +71,7 @@ class DiscoverNetwork(Classifier):
         self.prototypes = nn.Parameter(torch.zeros(classes, width))
         self.mlp = nn.Sequential(nn.Linear(width, HIDDEN), nn.GELU(), last := nn.Linear(HIDDEN, width, bias=False))
         nn.init.zeros_(last.weight)  # so that training starts from the survey's own answers
-        self.memory: _Buffers | None = None  # a model of release 1 has none
+        self.memory: _Buffers | None = None
         self.eval()
 
     @torch.no_grad()

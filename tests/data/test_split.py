@@ -37,6 +37,16 @@ def test_gcd_labels_half_of_the_pooled_known_images_and_scores_the_rest(tmp_path
     assert np.bincount(split.truth)[2:].tolist() == [11, 11]
 
 
+def test_the_test_images_may_be_the_unlabelled_pool(tmp_path):
+    folder = photo_folder(tmp_path / "in", classes=4, train=10, test=3)
+    split = split_of(folder, protocol="taxogcd", known_classes=2, label_fraction=1, unlabelled="test")
+    assert split.pools.labelled.tolist() == list(range(20))
+    assert split.pools.unlabelled.tolist() == split.scored.tolist() == list(range(40, 52))
+    assert (split.pools.labels[20:] == -1).all()
+    with pytest.raises(TaxoscopeError, match="a protocol that scores test images"):
+        split_of(folder, protocol="gcd", unlabelled="test")
+
+
 def test_the_hash_follows_the_split_and_not_its_location(tmp_path):
     first, copy = photo_folder(tmp_path / "a"), photo_folder(tmp_path / "b")
     assert split_of(first).hash == split_of(copy).hash

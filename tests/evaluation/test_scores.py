@@ -17,6 +17,12 @@ def test_a_category_that_is_never_predicted_does_not_shrink_the_match():
     assert score(confusion([0, 1, 2, 3], [0, 0, 2, 3], (4, 4)), 2, "ossl")["all"] == 75
 
 
+def test_the_strict_novel_score_gives_no_credit_for_the_output_of_a_known_class():
+    # Novel class 2 has taken over the output of known class 0, whose own images went to a new category.
+    table = confusion([0, 0, 1, 1, 2, 2, 3, 3], [2, 2, 1, 1, 0, 0, 3, 3], (4, 4))
+    assert [score(table, 2, "gcd")[name] for name in ("novel", "novel_strict")] == [100, 50]
+
+
 def test_the_protocols_differ_where_they_should():
     # The known classes are swapped with each other, and one novel image is given a known class.
     table = confusion([0, 0, 1, 1, 2, 2, 3, 3], [1, 1, 0, 0, 3, 3, 2, 0], (4, 4))

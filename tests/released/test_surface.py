@@ -1,21 +1,28 @@
-"""Every public name is a line of `surface.txt`. Lines are added there, and never removed."""
+"""Every name that the manual shows is a line of `surface.txt`. One is removed only with a step in the changelog."""
 
 import inspect
 import itertools
+import re
 from pathlib import Path
 
 import typer
 
 import taxoscope
-from taxoscope.inference.answers import Assignment
 from taxoscope.inference.predictor import Predictor
+from taxoscope.inference.rows import Assignment
 from taxoscope.launcher.cli import app
 from taxoscope.trainer import recipes
+
+ROOT = Path(__file__).parents[2]
+MANUAL = "".join(page.read_text() for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")))
+SHOWN = set(re.findall(r"[\w-]+", MANUAL))
 
 
 def parameters(name, function):
     """What a caller relies on: each name, its position if it has one, and that it may be left out."""
     for place, (key, parameter) in enumerate(inspect.signature(function).parameters.items()):
+        if key not in SHOWN or key == "self":
+            continue
         position = "" if parameter.kind is parameter.KEYWORD_ONLY else f" at {place}"
         yield f"argument {name} {key}{position}"
         if parameter.default is not parameter.empty:
@@ -28,6 +35,8 @@ def surface():
         places = itertools.count()
         for parameter in command.params:
             word = parameter.opts[0] if parameter.param_type_name == "option" else f"word {next(places)}"
+            if word.startswith("-") and word not in SHOWN:
+                continue
             yield f"flag {name} {word}"
             if not parameter.required:
                 yield f"flag {name} {word} optional"

@@ -93,10 +93,10 @@ def test_the_whole_frame_is_stretched(tmp_path):
     torch.testing.assert_close(weak, IMAGES, atol=1e-4, rtol=0)
 
 
-def test_only_the_whole_frame_renames_a_cache():
+def test_the_whole_frame_renames_a_cache():
     usual, whole = (Views(AugmentSettings(whole_frame=whole), 28) for whole in (False, True))
-    assert repr(usual.frame) == "Frame(size=28, crop=1.0, bicubic=False)" != repr(whole.frame)
-    assert repr(usual).endswith("cutout=0.5, centre_crop=1.0), size=28)") and repr(whole) != repr(usual)
+    assert repr(usual.frame) != repr(whole.frame)
+    assert repr(whole) != repr(usual)
 
 
 def test_probabilities_and_the_cutout():
