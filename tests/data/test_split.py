@@ -40,9 +40,10 @@ def test_gcd_labels_half_of_the_pooled_known_images_and_scores_the_rest(tmp_path
 def test_the_test_images_may_be_the_unlabelled_pool(tmp_path):
     folder = photo_folder(tmp_path / "in", classes=4, train=10, test=3)
     split = split_of(folder, protocol="taxogcd", known_classes=2, label_fraction=1, unlabelled="test")
-    assert split.pools.labelled.tolist() == list(range(20))
-    assert split.pools.unlabelled.tolist() == split.scored.tolist() == list(range(40, 52))
-    assert (split.pools.labels[20:] == -1).all()
+    pools = split.pools
+    assert Counter(pools.labels[pools.labelled].tolist()) == {0: 10, 1: 10}
+    assert pools.unlabelled.tolist() == split.scored.tolist() == list(range(40, 52))
+    assert (np.delete(pools.labels, pools.labelled) == -1).all()
     with pytest.raises(TaxoscopeError, match="a protocol that scores test images"):
         split_of(folder, protocol="gcd", unlabelled="test")
 
