@@ -56,6 +56,11 @@ def browser_page(browser, address, width, height=800, **options):
         assert trouble == [], trouble
 
 
+def tap(target):
+    """Playwright sends Firefox no touches, so there it is a click."""
+    target.click() if target.page.context.browser.browser_type.name == "firefox" else target.tap()
+
+
 def on_screen(page, selector):
     """Return whether all of the element is within the window."""
     box, size = page.locator(selector).first.bounding_box(), page.viewport_size

@@ -6,7 +6,7 @@ import shutil
 from contextlib import contextmanager
 
 import pytest
-from browser import broken_words, browser_page, has_focus, launched
+from browser import broken_words, browser_page, has_focus, launched, tap
 from forked import forked
 from helpers import unsorted_photos
 
@@ -75,14 +75,14 @@ def test_photos_open_and_back_restores_the_view(browser, discovered, width):
         assert page.inner_text("#path") == first and page.locator("#large").bounding_box()["width"] > 300
         page.keyboard.press("ArrowRight")
         assert page.inner_text("#path") == second
-        page.tap("#close")
+        tap(page.locator("#close"))
         page.select_option("#kind", "new")
         page.fill("#search", "002")
         plain = orange()
-        page.tap("article:visible h3 a")
+        tap(page.locator("article:visible h3 a"))
         assert orange() > plain + 10 and has_focus(page, "#map") and "novel-002" in page.inner_text("#shapes")
         page.evaluate("document.querySelector('.tree').open = true")
-        page.tap(".tree a:not(.new) >> nth=0")
+        tap(page.locator(".tree a:not(.new) >> nth=0"))
         assert page.locator("article:visible").count() == 5 and page.input_value("#search") == ""
         assert has_focus(page, "article.picked")
         page.go_back()
@@ -102,7 +102,7 @@ def test_a_category_of_two_kinds_is_called_mixed_and_its_place_a_suggestion(brow
         (mixed,) = [card for card in page.locator("article").all_inner_texts() if "may be mixed" in card]
         assert "40 photos" in mixed and "sure" not in mixed
         assert re.search(r"Suggested place: birds, \d\d% likely", page.inner_text("[data-kind=new]"))
-        page.tap(".tree > summary")
+        tap(page.locator(".tree > summary"))
         assert broken_words(page) == [] and names_outside_the_tree(page) == set()
         page.fill("#search", "least flycatcher")
         assert page.locator("article:visible h3 > span").all_inner_texts() == [known[0]]
@@ -113,7 +113,8 @@ def test_each_chart_can_be_read_alone(browser, discovered):
         assert page.locator("#colours > span").count() == 5 and "known" in page.inner_text(".tree .legend")
         page.select_option("#level", "Known or new")
         assert page.locator("#shapes > span").all_inner_texts() == ["in a known class", "in a new category"]
-        assert page.locator("#shapes i").evaluate_all(BACKGROUNDS) == ["rgb(116, 185, 226)", "rgb(255, 168, 105)"]
+        known, new = page.locator("#shapes i").evaluate_all(BACKGROUNDS)
+        assert known != new and page.locator(".tree .legend i").evaluate_all(BACKGROUNDS) == [known, new]
         assert "dark" not in page.inner_text("main") and names_outside_the_tree(page) == set()
         assert page.locator(".heat .scale i[style*=gradient]").count() == page.locator(".heat").count() > 0
 

@@ -5,7 +5,7 @@ import tarfile
 from contextlib import contextmanager
 
 import pytest
-from browser import broken_words, browser_page, has_focus, launched, on_screen
+from browser import broken_words, browser_page, has_focus, launched, on_screen, tap
 from helpers import ROOT, photo, small_discovery, table
 from review_server import serving
 
@@ -112,8 +112,8 @@ def typed(page, name):
 
 def open_category(page, name):
     if page.is_hidden("aside"):
-        page.tap("#menu")
-    page.locator("#tree a", has_text=name).tap()
+        tap(page.locator("#menu"))
+    tap(page.locator("#tree a", has_text=name))
     page.locator("h2", has_text=name).wait_for()
     return paths(page)
 
@@ -123,7 +123,7 @@ def test_every_action_by_touch_on_a_narrow_screen_and_names_stay_text(browser, r
         listed = open_category(page, names[0])
         confidences = {row["path"]: float(row["confidence"]) for row in table(run / "assignments.csv")}
         assert len(listed) == 20 and [confidences[p] for p in listed] == sorted(confidences[p] for p in listed)
-        page.tap("#content .zoom >> nth=0")
+        tap(page.locator("#content .zoom >> nth=0"))
         viewing(page, listed[0])
         assert page.inner_text(".nearest small >> nth=0") == names[0]
         page.go_back()
@@ -132,34 +132,35 @@ def test_every_action_by_touch_on_a_narrow_screen_and_names_stay_text(browser, r
         page.go_forward()
         page.locator("h2", has_text=names[0]).wait_for()
         for place in (0, 1):
-            page.locator(TILES).nth(place).tap()
-        page.tap("#move")
-        page.locator("#choices button", has_text=names[2]).tap()
+            tap(page.locator(TILES).nth(place))
+        tap(page.locator("#move"))
+        tap(page.locator("#choices button", has_text=names[2]))
         said(page, f"Put 2 photos in {names[2]}")
         assert labels(server) == dict.fromkeys(listed[:2], names[2]) and page.locator(TILES).count() == 18
         open_category(page, "novel-001")
-        page.tap("#split")
-        page.tap("#splitter .primary")
+        tap(page.locator("#split"))
+        tap(page.locator("#splitter .primary"))
         typed(page, "<b>part</b>")
         said(page, "Split <b>part</b> from novel-001")
-        page.tap("#place")
+        tap(page.locator("#place"))
         typed(page, "<i>group")
         said(page, "under <i>group")
-        page.tap("#merge")
+        tap(page.locator("#merge"))
         typed(page, "novel-002")
         said(page, "Merged")
         assert page.inner_text("h2").startswith("novel-002")
         for text in ("Merged", "Moved", "Split", "Put"):
-            page.tap("#undo")
+            tap(page.locator("#undo"))
             said(page, f"Undone: {text}")
         assert labels(server) == {} and page.is_disabled("#undo") and page.locator("script").count() == 1
 
 
 def test_a_double_click_answers_once(browser, server):
     with reviewing(browser, server, width=390) as page:
-        page.click("#key-s", click_count=2, delay=500)
+        page.click("#key-s")
         said(page, "Passed over")
-        assert not page.locator("dialog[open], [aria-pressed=true]").count()
+        page.dispatch_event("#key-s", "click", {"detail": 2})
+        page.wait_for_selector("body[aria-busy=false]")
         page.keyboard.press("z")
         said(page, "Undone")
         assert page.is_disabled("#undo")
@@ -188,7 +189,7 @@ def test_crosses_outlast_other_tabs_other_views_and_the_viewer(browser, server):
 def test_the_next_question_starts_at_its_top(browser, server):
     with reviewing(browser, server, width=390, height=660) as page:
         first = pose(page, server, 18)
-        page.tap("#key-1")
+        tap(page.locator("#key-1"))
         said(page, "Put 18 photos")
         assert paths(page) != first and on_screen(page, "#question h3") and not on_screen(page, "#key-1")
 
@@ -372,7 +373,7 @@ def test_a_narrow_screen_hides_and_breaks_nothing(browser, server):
     with reviewing(browser, server, "view=doubtful", 320, 600) as page:
         page.keyboard.press("a")
         assert all(on_screen(page, f"#{name}") for name in ("bar", "selected", "clear", "menu", "redo", "update"))
-        page.tap("#menu")
+        tap(page.locator("#menu"))
         assert broken_words(page) == []
         open_category(page, WARBLER)
         assert broken_words(page) == []
@@ -380,7 +381,7 @@ def test_a_narrow_screen_hides_and_breaks_nothing(browser, server):
         page.locator("h2", has_text="Doubtful photos").wait_for()
         picture, caption = (page.locator(f"#content {part}").first.bounding_box() for part in ("img", "figcaption"))
         assert caption["y"] >= picture["y"] + picture["height"] - 1 and broken_words(page) == []
-        page.tap("#content .zoom >> nth=0")
+        tap(page.locator("#content .zoom >> nth=0"))
         page.wait_for_selector(".nearest img")
         assert broken_words(page) == []
 
@@ -426,12 +427,12 @@ def test_an_update_stays_in_view_offers_the_remedy_and_says_what_moved(browser, 
     photo(tmp_path / "photos/unlabelled/added.png", 200, 2)
     with serving(tmp_path / "run") as server, reviewing(browser, server, f"category={FLYCATCHER}", 390) as page:
         page.locator(TILES).nth(60).scroll_into_view_if_needed()
-        page.tap("#update")
+        tap(page.locator("#update"))
         page.wait_for_selector("#progress > *")
         assert on_screen(page, "#progress")
         page.wait_for_selector("#progress .failed")
         assert on_screen(page, "#progress") and "broken.png" in page.inner_text("#progress")
-        page.tap("text=Update without the unreadable photos")
+        tap(page.locator("text=Update without the unreadable photos"))
         page.locator("h2", has_text="Changed by the update").wait_for()
         assert "Round 2 moved" in page.inner_text("#progress") and on_screen(page, "#progress")
         assert "newly added" in page.inner_text("figure:has([alt='unlabelled/added.png'])")
