@@ -320,6 +320,7 @@ def test_redo_and_whose_answer_a_photo_has(browser, server):
             viewing(page, paths(page)[place])
             assert page.inner_text("#about .source").startswith(answer)
             page.keyboard.press("Escape")
+            page.evaluate("() => new Promise(requestAnimationFrame)")  # The closing viewer moves the focus by then.
         for keys in ("Control+Shift+Z", "Control+y", None):
             page.keyboard.press("Control+z")
             said(page, "Undone")
