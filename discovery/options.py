@@ -56,6 +56,14 @@ def _over(given: str | None, kept: str | None) -> str | None:
     return kept if given is None else None if given == NONE else given
 
 
+def _beside(run: DiscoveryRun, was: str | None, noted: str | None) -> str | None:
+    """Return a kept file's place. A run that was copied or moved together with that file uses its own."""
+    if not (was and noted and os.path.isabs(noted)) or was == str(run.folder.resolve()):
+        return noted
+    own = (run.folder.resolve() / os.path.relpath(os.path.realpath(noted), was)).resolve()
+    return str(own) if own.exists() else noted
+
+
 class ResolvedOptions:
     """A command's options and settings, over those that its run has kept."""
 
@@ -64,6 +72,7 @@ class ResolvedOptions:
         last = next((past for past in run.newest_first() if past.started), None)
         if run.options_file.exists():
             kept = Options.load(run.options_file)
+            kept.labels, kept.taxonomy = (_beside(run, kept.run, noted) for noted in (kept.labels, kept.taxonomy))
         else:
             kept = options_of(run, last, recipes.load("discover").flat()) if last else Options()
         self._typed = recipes.settings_in(given.overrides)
@@ -87,6 +96,7 @@ class ResolvedOptions:
         self.keeps_table = kept.labels is not None and given.labels in (None, self.passed_back)
         self.keeps_tree = kept.taxonomy is not None and given.taxonomy is None
         self.options = Options(
+            run=str(run.folder.resolve()),
             labels=kept.labels if self.keeps_table else self._noted(None if self.passed_back else given.labels),
             taxonomy=kept.taxonomy if self.keeps_tree else self._noted(given.taxonomy, "tree_{}.csv"),
             skip_bad=kept.skip_bad if given.skip_bad is None else given.skip_bad,

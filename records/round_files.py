@@ -97,6 +97,7 @@ class Options(BaseModel):
     """What a run keeps of its commands. A path within the run is relative to it, and "" means the run's own copy."""
 
     format: int = 1
+    run: str | None = None  # where the run's folder was
     labels: str | None = None
     taxonomy: str | None = None
     skip_bad: bool = False

@@ -42,6 +42,14 @@ def settings_of_round(run: DiscoveryRun) -> tuple[object, ...]:
     return survey_settings(run.config(), run.record()["estimate"]["used"])
 
 
+def _has_changed(folder: Path, current: Assignments) -> bool:
+    """Return whether photos may have moved since the round. Moving one changes both of its folders."""
+    if not all(os.path.lexists(os.path.join(folder, path)) for path in current.paths):
+        return True
+    began = current.round.run.config_file.stat().st_mtime_ns
+    return any((folder / name).stat().st_ctime_ns > began for name in {*map(os.path.dirname, current.paths)})
+
+
 class Corrections:
     """Reading changes nothing on disk. Whoever calls `save` holds the run's lock, and has read under it."""
 
@@ -151,12 +159,14 @@ class Corrections:
         if not self.upgraded:
             self.add(tables.forgetting(run.edits_file, self.current, moves=False))
             self.add(tables.forgetting(run.moves_file, self.current, moves=True))
-            if is_edited(run.edits_file):
-                self.add(tables.edits_of_edits(run.edits_file, self.current, own=True))
-            for event in tables.edits_of_moves(run.moves_file, self.current) if is_edited(run.moves_file) else ():
-                self.add(event)
-        for table in filter(is_edited, (run.doubts_file, run.assignments_file)):
-            if is_issued(table):
+        followed = [run.doubts_file, run.assignments_file, *[run.edits_file, run.moves_file] * (not self.upgraded)]
+        for table in sorted(filter(is_edited, followed), key=lambda table: table.lstat().st_mtime_ns):
+            if table == run.edits_file:
+                self.add(tables.edits_of_edits(table, self.current, own=True))
+            elif table == run.moves_file:
+                for event in tables.edits_of_moves(table, self.current):
+                    self.add(event)
+            elif is_issued(table):
                 self._take_table(table, table.name, certain=is_old(run))
             else:
                 warn(f"edits in {table} are not used. It must keep the columns that it had.")
@@ -171,7 +181,7 @@ class Corrections:
         if not self.run.is_archived:
             with suppress(TaxoscopeError):  # What stands in the way of a scan is for `discover` to report.
                 folder = find_originals(self.run, self.current, photos, or_sorted=True)
-                if not all(os.path.lexists(os.path.join(folder, path)) for path in self.current.paths):
+                if _has_changed(folder, self.current):
                     scan = rescan(self.run, folder)
                     if not self.current.round.images.keys().isdisjoint(scan.contents):
                         self.take_files(scan)

@@ -28,6 +28,7 @@ class Event(BaseModel):
     redo: int | None = None
     # The rest holds even if the event is undone.
     photos: dict[str, tuple[str, str]] = {}  # a photo's path, and the category of its folder
+    left: list[str] = []  # the paths that those photos have left, where there are identical files
     folders: dict[str, str] = {}  # the category that a folder's name stands for, or ""
     table: str = ""  # in which `rows` were edited
     rows: dict[str, str] = {}  # what was typed, by the row's id

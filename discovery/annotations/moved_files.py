@@ -1,5 +1,6 @@
 """What moving files says. A photo that is put into a class's folder gets that label, and a renamed folder renames."""
 
+import os
 from collections import Counter, defaultdict
 
 from ...console import say
@@ -11,17 +12,20 @@ from .statements import Statements
 
 
 def renamed_folders(scan: Scan, current: Assignments) -> Event | None:
-    """A folder has been renamed if none of its photos is left in it, and most are in one that held no other class."""
+    """A folder has been renamed if most of its photos are in one that held no other class, and it was not emptied."""
     said, today = current.said, defaultdict[str, list[str]](list)
     for content, label in zip(scan.contents, scan.labels or (), strict=False):
         today[content].append(label)
-    became = defaultdict[str, Counter[str]](Counter)
+    became, places = defaultdict[str, Counter[str]](Counter), dict[str, str]()
     for image, (content, own) in enumerate(zip(current.round.inputs.contents, current.round.inputs.own, strict=True)):
         if (id := current.refiled.get(image, own)) and content in today:
             became[id].update(today[content])
+            places[id] = os.path.dirname(current.paths[image])
     staying = {label for label, id in said.folders.items() if id in became and became[id][label]}
-    event = Event(origin="files")
+    held, event = {*map(os.path.dirname, scan.paths)}, Event(origin="files")
     for label, id in said.folders.items():
+        if id in places and places[id] not in held and (scan.root / places[id]).is_dir():
+            continue
         if id in became and label not in staying and (new := became[id].most_common(1)[0][0]) and new not in staying:
             event.folders = {label: "", **event.folders, new: id}
             event.names[id] = new
@@ -36,8 +40,11 @@ def new_folders(scan: Scan, said: Statements) -> Event | None:
     for label in labels:
         if not said.folders.get(label):
             id = typed.pop(label.casefold(), None) or said.id_for(said.meant(label))
+            if said.meant(label) == label and said.name(id) != label:
+                event.names[id] = label
+            elif said.names.get(id) == label:  # The folder keeps its name even if that naming is undone.
+                id = said.unused_id(label)
             event.folders[label] = id
-            event.names |= {id: label} if id in said.ids and said.meant(label) == label else {}
     return event if event.folders else None
 
 
@@ -49,16 +56,18 @@ def refiled_photos(scan: Scan, current: Assignments) -> Event | None:
         own = said.folders.get(scan.labels[image], "") if scan.labels else before.get(content, ("", ""))[1]
         if content not in today or own > today[content][1]:
             today[content] = path, own
+    files = set(zip(scan.contents, scan.paths, strict=True))
     for content, (path, own) in today.items():
         earlier = before.get(content) or said.photos.get(content)
-        copies = len(current.round.images.get(content, ())) > 1
+        copies = len(twins := current.round.images.get(content, ())) > 1
         if earlier is None or (own == earlier[1] and (path == earlier[0] or copies)):
             continue
         if copies and said.photos.get(content) == (path, own):
             continue
         event.photos[content] = path, own
+        event.left += [old for n in twins if copies and (content, old := current.round.paths[n]) not in files]
         if own and own != earlier[1] and content in said.labels:
-            event.labels[content] = None
+            event.labels[content] = own if copies or (content, earlier[0]) in files else None  # A copy shares it.
     if lapsed := [event.photos[content][0] for content in event.labels]:
         say(f"{len(lapsed):,} corrected photos have since been moved, and their new folders count: {some(lapsed)}.")
     return event if event.photos else None

@@ -17,14 +17,11 @@ def checked(typed: str) -> str:
     return name
 
 
-def category_name(current: Assignments, typed: str, round: int | None = None) -> str:
-    """Return an existing category's name if `typed` is that but for case or spacing, and otherwise a new one.
-
-    `round` is that of the table in which it was typed.
-    """
-    if (name := current.said.meant(typed, round)) in current.numbers:
+def category_name(current: Assignments, typed: str) -> str:
+    """Return an existing category's name if `typed` is that but for case or spacing, and otherwise a new one."""
+    if (name := current.said.meant(typed)) in current.numbers:
         return name
-    tree, issued, name = current.tree, current.round.tree, current.said.meant(checked(typed), round)
+    tree, issued, name = current.tree, current.round.tree, current.said.meant(checked(typed))
     below = [node for node in issued.names if node not in tree.index and node not in current.round.names]
     name = next((node for node in (*current.names, *tree.names, *below) if loosely(node) == loosely(name)), name)
     if name in below:

@@ -36,7 +36,9 @@ class Assignments:
         self.paths, self.refiled = list(round.paths), dict[int, str]()
         self.own: Ids = self._numbers(*round.own)
         for content, number in said.refiled.items():
-            if number > said.position(round.number) and len(images := round.images.get(content, [])) == 1:
+            if len(images := round.images.get(content, [])) > 1:
+                images = [n for n in images if said.left.get(round.paths[n], 0) > said.position(round.number)]
+            if number > said.position(round.number) and images:
                 self.paths[images[0]], self.refiled[images[0]] = said.photos[content]
                 self.own[images[0]] = -1 if model.hidden[images[0]] else self._number(self.refiled[images[0]])
         labels = self.own.copy()
@@ -89,7 +91,7 @@ class Assignments:
     def own_id(self, image: int) -> str:
         """Return the category of an image's folder. Of identical files, any that has one gives it."""
         twins = self.round.images[self.round.inputs.contents[image]]
-        return self.refiled.get(image, max(self.round.inputs.own[twin] for twin in twins))
+        return max(self.refiled.get(twin, self.round.inputs.own[twin]) for twin in twins)
 
     def whereabouts(self, images: Iterable[int]) -> dict[str, tuple[str, str]]:
         """Return what an event notes of these images, as its `photos`."""

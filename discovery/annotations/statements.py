@@ -1,8 +1,8 @@
 """What still stands of all that a person has said, whichever round it is applied to."""
 
 from collections import defaultdict
-from collections.abc import Sequence
-from itertools import count
+from collections.abc import Collection, Sequence
+from itertools import chain, count
 from typing import TypeVar
 
 from ...inference.naming import is_unnamed
@@ -25,6 +25,7 @@ class Statements:
         self.confirmed, self.asked, self.splits = set[str](), list[list[str]](), dict[str, int]()
         self.photos: dict[str, tuple[str, str]] = {}
         self.refiled: dict[str, int] = {}  # the last event in which a photo's file moved
+        self.left: dict[str, int] = {}  # by a path, the last event in which its photo left it
         self.taken = defaultdict[str, dict[str, str]](dict)  # what was typed in each table, by row
         self.revisions: dict[str, int] = {}  # the last event that a table's row of a photo made
 
@@ -62,6 +63,7 @@ class Statements:
         self.photos |= self._by_content(event.photos)
         if event.origin == "files":
             self.refiled |= dict.fromkeys(self._by_content(event.photos), number)
+            self.left |= dict.fromkeys(event.left, number)
         if event.rows:
             self.taken[event.table] |= event.rows
             self.revisions |= dict.fromkeys(self._by_content(event.photos), number)
@@ -92,21 +94,21 @@ class Statements:
 
     def id_for(self, name: str) -> str:
         """Return the id of the category that has this name, or else one that no category has had."""
-        named = (id for id in self.ids if self.name(id) == name)
-        unused = (
-            id for number in count(1) if (id := f"{name}{_SUFFIX}{number}" if number > 1 else name) not in self.ids
-        )
-        return next(named, None) or next(unused)
+        return next((id for id in self.ids if self.name(id) == name), None) or self.unused_id(name)
 
-    def meant(self, name: str, round: int | None = None) -> str:
-        """Return today's name for one that was typed into a table of `round`, or on the page.
+    def unused_id(self, name: str) -> str:
+        return next(id for id in chain([name], (f"{name}{_SUFFIX}{n}" for n in count(2))) if id not in self.ids)
+
+    def meant(self, name: str, round: int | None = None, shown: Collection[str] = ()) -> str:
+        """Return today's name for one that was typed on the page, or into a table of `round` with those names `shown`.
 
         A name such as `novel-001` means one category for good. Another may be given again once no table shows it.
         """
         if name not in self.former or name in map(self.name, self.ids):
             return name
         id, given_up = self.former[name]
-        return self.name(id) if is_unnamed(name) or (round is not None and round <= given_up) else name
+        earlier = name in shown or (round is not None and round <= given_up and self.name(id) not in shown)
+        return self.name(id) if is_unnamed(name) or earlier else name
 
     @property
     def used_names(self) -> set[str]:

@@ -3,7 +3,7 @@
 A row's id holds its photo, its round and a checksum of its category as issued, so an edit shows in the row alone.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,21 +12,20 @@ from ...data.sources.finder import plain_path
 from ...data.sources.tables import has_columns, read_records, tidy
 from ...data.sources.vocabulary import means_unlabelled
 from ...errors import TaxoscopeError, some
-from ...inference.rows import ROW_ID, name_checksum, row_id
+from ...inference.rows import ROW_ID, name_checksum
 from .events import Event
 from .names import category_name
-from .replay import Assignments
+from .replay import Assignments, replay
 from .round import Round
 from .spreadsheets import Repair
 
-_COLUMNS = ("path", "category", "label", "confidence", "source", "id")
+_COLUMNS = ("path", "category", "label", "source", "id")
 
 
 class Row(NamedTuple):
     line: int
     path: str
     typed: str
-    confidence: str
     by_user: bool | None  # None if the row does not say
     id: str
 
@@ -49,44 +48,45 @@ def _read(table: Path) -> list[Row]:
             raise TaxoscopeError(f"{table}, line {line}: {cells[column]!r} spans lines. Check the quotation marks.")
         by_user = column == "label" or {"user": True, "model": False}.get(cells["source"].casefold())
         id = cells["id"] if ROW_ID.fullmatch(cells["id"]) else ""
-        rows.append(Row(line, plain_path(cells["path"]), cells[column], cells["confidence"], by_user, id))
+        rows.append(Row(line, plain_path(cells["path"]), cells[column], by_user, id))
     return rows
 
 
-class _Issue(NamedTuple):
-    """A table as it was once issued: each path's row id and category."""
-
-    rows: dict[str, tuple[str, str]]
-
-    @classmethod
-    def of_round(cls, round: Round) -> "_Issue":
-        cells = zip(round.paths, round.inputs.contents, (round.names[n] for n in round.issued), strict=True)
-        return cls({plain_path(path): (row_id(key, round.number, 0, name), tidy(name)) for path, key, name in cells})
-
-    @classmethod
-    def of_today(cls, current: Assignments) -> "_Issue":
-        cells = zip(current.paths, (current.names[n] for n in current.category), strict=True)
-        return cls({plain_path(path): (current.row_id(n), tidy(name)) for n, (path, name) in enumerate(cells)})
-
-    def agrees(self, row: Row) -> bool:
-        return row.path in self.rows and self.rows[row.path][1] == row.typed
+def _ever_issued(current: Assignments, rounds: Sequence[Round]) -> Iterator[Assignments]:
+    """Yield every answer that a table may have shown, the newest first."""
+    yield current
+    events, end = current.said.events, len(current.said.events)
+    for round in rounds:
+        start = current.said.position(round.number)
+        yield from (replay(round, events[:count]) for count in range(end, start - 1, -1))
+        end = start
 
 
-def _with_ids(table: Path, rows: list[Row], current: Assignments, rounds: Sequence[Round], certain: bool) -> list[Row]:
+def _with_ids(
+    table: Path, rows: list[Row], current: Assignments, rounds: Sequence[Round], own: bool, certain: bool
+) -> list[Row]:
     """Give rows that have lost their ids those of the issued table that most of them agree with.
 
-    Unless that table is `certain`, a row is refused if it may as well be the model's answer in another.
+    Unless that table is `certain`, a row is refused if it may as well be the model's answer in another. A table that
+    is not the run's `own`, and that mostly disagrees, may be of other photos.
     """
-    issues = [today := _Issue.of_today(current), *map(_Issue.of_round, rounds)]
-    bare = [row for row in rows if not row.id]
-    origin = issues[1] if certain else max(issues, key=lambda issue: sum(map(issue.agrees, bare)))
-    complete, unclear, found = len(rounds) == rounds[0].number, [], [row for row in rows if row.id]
+    bare, ids, ever, most = [row for row in rows if not row.id], dict[str, str](), set[int](), -1
+    newest = rounds[0]
+    for shown in [replay(newest, newest.as_events())] if certain else _ever_issued(current, rounds):
+        images, names = {plain_path(path): n for n, path in enumerate(shown.paths)}, [*map(tidy, shown.names)]
+        listed = [(row, images[row.path]) for row in bare if row.path in images]
+        agreeing = {row.line for row, image in listed if names[shown.category[image]] == row.typed}
+        if shown is current or certain:
+            settled = today = agreeing
+        if origin := len(agreeing) > most:
+            most, settled = len(agreeing), today | agreeing
+        ids |= {row.path: shown.row_id(image) for row, image in listed if origin or row.path not in ids}
+        ever |= agreeing
+    told_apart = len(rounds) == newest.number and (own or 2 * most >= len(bare))
+    found, unclear = [row for row in rows if row.id], []
     for row in bare:
-        known = next((issue.rows[row.path] for issue in (origin, *issues) if row.path in issue.rows), None)
-        if origin.agrees(row) or (known and (certain or today.agrees(row))):
-            found.append(row._replace(id=known[0] if known else ""))
-        elif known and (row.by_user or (complete and not any(issue.agrees(row) for issue in issues))):
-            found.append(row._replace(id=known[0]))
+        if row.path in ids and (certain or row.by_user or row.line in settled or (told_apart and row.line not in ever)):
+            found.append(row._replace(id=ids[row.path]))
         elif row.by_user is not False:
             unclear.append(f"line {row.line}: {row.path}")
     if unclear:
@@ -98,12 +98,12 @@ def _with_ids(table: Path, rows: list[Row], current: Assignments, rounds: Sequen
     return found
 
 
-def label_for(current: Assignments, typed: str, round: int | None, place: str) -> str:
+def label_for(current: Assignments, typed: str, place: str) -> str:
     """Return the id of the category that a cell names, or "" if it names none."""
     if not typed or (typed not in current.numbers and means_unlabelled(typed)):
         return ""
     try:
-        return current.said.id_for(category_name(current, typed, round))
+        return current.said.id_for(category_name(current, typed))
     except TaxoscopeError as error:
         raise TaxoscopeError(f"{place}: {error}") from None
 
@@ -117,11 +117,12 @@ def edits_in(
     """
     rows, said = _read(table), current.said
     if not all(row.id for row in rows):
-        rows = _with_ids(table, rows, current, rounds(), certain)
+        rows = _with_ids(table, rows, current, rounds(), key == table.name, certain)
     names = {name_checksum(name): tidy(name) for name in said.used_names}
     issued = [names.get(row.id.rpartition("-")[2]) for row in rows]
     cells = ((name, row.typed) for name, row in zip(issued, rows, strict=True) if name is not None)
-    repair = Repair(table, cells, current.numbers, retyped=not any(row.confidence == "1.0" for row in rows))
+    repair = Repair(table, cells, current.numbers)
+    shown = set(filter(None, issued))
     taken, elsewhere = said.taken.get(key, {}), {edit for edits in said.taken.values() for edit in edits.items()}
     event, first, spellings = Event(origin="table", table=key), dict[str, Row](), dict[str, str]()
     for row, name in zip(rows, issued, strict=True):
@@ -132,7 +133,7 @@ def edits_in(
             as_issued = name is None  # Two categories may differ in letter case alone.
         if (typed == taken[row.id]) if row.id in taken else (as_issued or (row.id, typed) in elsewhere):
             continue
-        label: str | None = label_for(current, typed, int(round), f"{table}, line {row.line}")
+        label: str | None = label_for(current, said.meant(typed, int(round), shown), f"{table}, line {row.line}")
         if label and said.name(label) not in current.numbers:
             label = spellings.setdefault(label.casefold(), label)
         if as_issued and not row.by_user:  # An edit has been taken back in the table.

@@ -12,22 +12,23 @@ from ...inference.rows import write_assignments
 from ...records.publishing import is_edited, last_written, publishing
 from ...records.rounds import DiscoveryRun
 from .events import Event
-from .replay import Assignments
+from .replay import Assignments, replay
 from .spreadsheets import Repair
 from .table_edits import label_for
 
-_EDITS = ("path", "label", "parent", "replaced", "content", "rejected")
+_EDITS = ("path", "label", "parent", "replaced", "content", "rejected", "version")
 _EDGES = ("parent", "child")
 Cells = dict[str, str]
 
 
 def _edits(current: Assignments) -> list[Cells]:
-    said, rows = current.said, []
+    """`version` is the last event that the table shows, so that a copy that was left open undoes nothing later."""
+    said, rows, version = current.said, [], len(current.said.events)
     for content in {*said.labels, *(content for content, ids in said.rejections.items() if ids)}:
         path, own = said.photos.get(content, ("", ""))
         label, rejected = said.name(said.labels.get(content, "")), said.rejections.get(content, ())
         listed = json.dumps(sorted({*map(said.name, rejected)}), ensure_ascii=False) if rejected else ""
-        cells = path, label, label and current.parent(label), said.name(own), content, listed
+        cells = path, label, label and current.parent(label), said.name(own), content, listed, str(version)
         rows.append(dict(zip(_EDITS, cells, strict=True)))
     return sorted(rows, key=lambda row: (row["path"], row["content"]))
 
@@ -89,31 +90,44 @@ def _rejected(cell: str, place: str) -> list[str]:
 
 def edits_of_edits(table: Path, current: Assignments, own: bool) -> Event | None:
     """Return what was changed in the run's `own` `edits.csv`, or else what another run's adds."""
-    said, event, lost = current.said, Event(origin="table", table=str(table.resolve())), []
-    written = last_written(table) if own and last_written(table).exists() else None
-    shown = (cells for _, cells in read_records(written, _EDITS[:2], _EDITS)) if written else _edits(current)
-    before = {cells["content"]: cells for cells in shown}
+    said, event, lost = current.said, Event(origin="table", table=table.name if own else str(table.resolve())), []
     rows = list(read_records(table, _EDITS[:2], _EDITS))
+    versions = [int(cells["version"]) for _, cells in rows if own and cells["version"].isdecimal()]
+    if versions:
+        shown = _edits(replay(current.round, said.events[: min(versions)]))
+    elif own and last_written(table).exists():
+        shown = [cells for _, cells in read_records(last_written(table), _EDITS[:2], _EDITS)]
+    else:
+        shown = _edits(current)
+    before, taken = {cells["content"]: cells for cells in shown}, said.taken.get(event.table, {})
     pairs = ((tidy(before[c["content"]]["label"]), c["label"]) for _, c in rows if c["content"] in before)
-    repair, gone = Repair(table, pairs, current.numbers, retyped=True), set(before if own else ())
+    repair, gone = Repair(table, pairs, current.numbers), set(before if own else ())
     contents = dict(zip(map(plain_path, current.paths), current.round.inputs.contents, strict=True))
+    then = {cells["label"] for cells in shown}
+
+    def changed(content: str, column: str, was: str | None, now: str) -> bool:
+        """What an earlier saving of the same table has said is not said again."""
+        key = f"{content}-{min(versions, default=len(said.events) * own)}-{column}"
+        event.rows |= {key: now} if taken.get(key, was) != now else {}
+        return key in event.rows
+
     for line, cells in rows:
         if not (content := cells["content"] or contents.get(plain_path(cells["path"]))):
             lost.append(f"line {line}: {cells['path']}")
             continue
         gone.discard(content)
         was, place = before.get(content), f"{table}, line {line}"
-        label = repair(cells["label"], tidy(was["label"]) if was else None, line)
-        if said.taken.get(event.table, {}).get(content) == label and not own:
-            continue
-        if was is None or label != tidy(was["label"]):
-            event.labels[content] = label_for(current, label, None, place)
+        label = repair(cells["label"], issued := tidy(was["label"]) if was else None, line)
+        if changed(content, "label", issued, label):
+            event.labels[content] = label_for(current, said.meant(label, shown=then), place)
         names = [repair(name, None, line) for name in _rejected(cells["rejected"], place)]
-        if names != _rejected(was["rejected"] if was else "", place):
-            event.rejections[content] = [said.id_for(said.meant(name)) for name in names]
+        if changed(
+            content, "rejected", json.dumps(_rejected(was["rejected"] if was else "", place)), json.dumps(names)
+        ):
+            event.rejections[content] = [said.id_for(said.meant(name, shown=then)) for name in names]
         if content in event.labels or content in event.rejections:
-            event.rows |= {} if own else {content: label}
             event.photos |= current.whereabouts(current.round.images.get(content, ())) or {content: (cells["path"], "")}
+    gone = {content for content in gone if changed(content, "label", None, "\n")}
     if lost:
         warn(f"{len(lost):,} rows of {table} match no photo: {some(lost)}.")
     event.labels |= dict.fromkeys(gone)

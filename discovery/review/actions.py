@@ -47,6 +47,19 @@ def require_unchanged(current: Assignments, seen: Assignments, images: Sequence[
                 raise TaxoscopeError(f"{name!r} {_ELSEWHERE}")
 
 
+def require_unmerged(current: Assignments, seen: Assignments, old: str, typed: str) -> None:
+    """Refuse a merge that the page showed as a naming, or of categories that have changed since."""
+
+    def members(answers: Assignments, name: str) -> object:
+        asked = [names for names in answers.said.asked if name in names]
+        return np.flatnonzero(answers.category == answers.numbers.get(name, -1)).tolist(), asked
+
+    if current is not seen and loosely(tidy(typed)) != loosely(old):
+        for name in (into, old) if (into := category_name(current, typed)) in current.numbers else ():
+            if members(current, name) != members(seen, name):
+                raise TaxoscopeError(f"{name!r} {_ELSEWHERE}")
+
+
 def undo(current: Assignments, entry: int) -> Change:
     if current.said.done[-1:] != [entry]:
         raise TaxoscopeError(f"The last action {_ELSEWHERE}")

@@ -54,6 +54,7 @@ def _decide(action: Action, current: Assignments, seen: Assignments) -> Change:
         case "reject", [_, *_] as photos, _, _:
             return actions.reject(current, photos)
         case "rename", _, [old], str(to):
+            actions.require_unmerged(current, seen, old, to)
             return actions.rename(current, old, to)
         case "split", [_, *_] as photos, [old], to:
             return actions.split(current, old, photos, action.staying, to)

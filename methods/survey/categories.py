@@ -17,6 +17,7 @@ from .memory import Memory
 from .mixture import log_prior_of, temperature
 from .placement import level_centroids, place
 from .remembering import remember
+from .self_check import hidden_label_accuracy
 
 DOUBT = 0.8  # another category must be this likely, for a label to be doubted
 STRAY_PENALTY = 3  # off the least log-prior, so that a slip does not draw in its photo's neighbours
@@ -41,6 +42,7 @@ class Survey(NamedTuple):
     estimate: dict[str, Any]  # of the number of categories, even if that was told
     strays: Sequence[int]  # known classes whose labelled images are typical of no category
     counted: Tensor  # the rows that the memory holds: all but the further frames of a burst
+    hidden_label_accuracy: float | None  # a percentage
 
 
 def answer(head: Head, memory: Memory, batches: Iterable[Tensor]) -> Verdict:
@@ -92,4 +94,5 @@ def survey(
     memory = remember(found, labels, known)
     targets = answer(head, memory, [everything]).logits.softmax(dim=1)
     targets[given >= 0] = F.one_hot(given[given >= 0], classes).float()
-    return Survey(targets, head, memory, parents, doubts, found.estimate, found.strays, counted)
+    accuracy = hidden_label_accuracy(metric, labels, known, choices)
+    return Survey(targets, head, memory, parents, doubts, found.estimate, found.strays, counted, accuracy)
