@@ -30,8 +30,8 @@ SHOW = """async (query) => {
   await Promise.all(visible.map((image) => new Promise((loaded) => { image.onload = loaded; })));
   await Promise.all(visible.map((image) => image.decode()));
 }"""
-ACT = "([kind, details]) => act(kind, {...details, photos: shown.ids.slice(0, 50)})"
-UNDO = "() => act('undo', {entry: state.undo.entry})"
+ACT = "([kind, details]) => act(shown.stamp, kind, {...details, photos: shown.ids.slice(0, 50)})"
+UNDO = "() => act(state.stamp, 'undo', {entry: state.undo.entry})"
 
 
 def make(cifar: str, folder: str, side: str = "126") -> None:

@@ -25,10 +25,11 @@ def _number(text: str) -> float | None:
     return None
 
 
-def _reformatted(name: str, saved: str, existing: bool) -> bool:
+def _reformatted(name: str, saved: str, existing: bool, retyped: bool) -> bool:
     """A number keeps its value. A date keeps its parts, with the month perhaps as a word, or becomes a serial."""
     if (before := _number(name)) is not None and (after := _number(saved)) is not None:
-        return math.isclose(before, after, rel_tol=5e-3 if "e" in saved.casefold() else 1e-14)
+        same = math.isclose(before, after, rel_tol=5e-3 if "e" in saved.casefold() else 1e-14)
+        return same and (retyped or not existing)
     parts, kept = ({int(digits[-2:]) for digits in re.findall(r"\d+", text)} for text in (name, saved))
     letters = re.sub(r"[\W\d]|[AP]M", "", saved)
     as_date = bool(kept) and len(letters) <= 4 and len(parts - kept) <= bool(letters)
@@ -48,24 +49,25 @@ def _garbled(name: str, saved: str) -> bool:
     return frame == kept and _alphabets(name).isdisjoint(_alphabets(saved) - {"LATIN"})
 
 
-def _may_become(name: str, saved: str, existing: bool) -> bool:
+def _may_become(name: str, saved: str, existing: bool, retyped: bool) -> bool:
     """Return whether a spreadsheet may save `name` so. `existing` says that `saved` is another category's name."""
     if _NUMBER_OR_DATE.fullmatch(name):
-        return _reformatted(name, saved, existing)
+        return _reformatted(name, saved, existing, retyped)
     return bool(saved) and not name.isascii() and not existing and _garbled(name, saved)
 
 
 class Repair:
     """Undoes that damage in one table. `cells` are each row's category as it was issued and as it was saved."""
 
-    def __init__(self, table: Path, cells: Iterable[tuple[str, str]], names: Collection[str]) -> None:
+    def __init__(self, table: Path, cells: Iterable[tuple[str, str]], names: Collection[str], retyped: bool = True) -> None:
+        """In a table whose numbers were not `retyped`, a change from `1.10` to the category `1.1` is an edit."""
         saved, self._table, self._names = defaultdict[str, Counter[str]](Counter), table, names
         for issued, cell in cells:
             saved[issued][cell] += 1
         self._turned: dict[str, str] = {}
         for name, counts in saved.items():
             if name not in counts:
-                forms = (cell for cell, _ in counts.most_common() if _may_become(name, cell, cell in names))
+                forms = (cell for cell, _ in counts.most_common() if _may_become(name, cell, cell in names, retyped))
                 self._turned |= {name: form} if (form := next(forms, None)) else {}
         if self._turned:
             changed = some([f"{name} into {cell}" for name, cell in self._turned.items()])

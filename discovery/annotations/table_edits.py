@@ -19,13 +19,14 @@ from .replay import Assignments, replay
 from .round import Round
 from .spreadsheets import Repair
 
-_COLUMNS = ("path", "category", "label", "source", "id")
+_COLUMNS = ("path", "category", "label", "confidence", "source", "id")
 
 
 class Row(NamedTuple):
     line: int
     path: str
     typed: str
+    confidence: str
     by_user: bool | None  # None if the row does not say
     id: str
 
@@ -48,7 +49,7 @@ def _read(table: Path) -> list[Row]:
             raise TaxoscopeError(f"{table}, line {line}: {cells[column]!r} spans lines. Check the quotation marks.")
         by_user = column == "label" or {"user": True, "model": False}.get(cells["source"].casefold())
         id = cells["id"] if ROW_ID.fullmatch(cells["id"]) else ""
-        rows.append(Row(line, plain_path(cells["path"]), cells[column], by_user, id))
+        rows.append(Row(line, plain_path(cells["path"]), cells[column], cells["confidence"], by_user, id))
     return rows
 
 
@@ -121,7 +122,7 @@ def edits_in(
     names = {name_checksum(name): tidy(name) for name in said.used_names}
     issued = [names.get(row.id.rpartition("-")[2]) for row in rows]
     cells = ((name, row.typed) for name, row in zip(issued, rows, strict=True) if name is not None)
-    repair = Repair(table, cells, current.numbers)
+    repair = Repair(table, cells, current.numbers, retyped=not any(row.confidence == "1.0" for row in rows))
     shown = set(filter(None, issued))
     taken, elsewhere = said.taken.get(key, {}), {edit for edits in said.taken.values() for edit in edits.items()}
     event, first, spellings = Event(origin="table", table=key), dict[str, Row](), dict[str, str]()
