@@ -10,6 +10,7 @@ import torch
 from sklearn.utils import check_array
 
 from ..data.ids import UNLABELLED, Ids
+from ..data.sources.vocabulary import says_unsorted
 from ..errors import BadValue
 from ..inference.naming import novel_names
 from ..methods.survey.sphere import Rows
@@ -55,7 +56,7 @@ def require_variety(rows: Rows) -> None:
 
 def _is_missing(label: object) -> bool:
     """A table of names has None, NaN or pandas's NA where NumPy's has -1, and an array of text has "-1"."""
-    return label is None or str(label) in ("-1", "-1.0", "", "<NA>") or (isinstance(label, float) and label != label)
+    return label is None or str(label) in ("-1", "-1.0", "", "<NA>", "nan") or says_unsorted(str(label))
 
 
 def checked_labels(given: Any, rows: int) -> tuple[Ids, np.ndarray]:

@@ -32,6 +32,7 @@ class CategoryDiscovery(BaseEstimator):  # type: ignore[misc]
     - `unfamiliar_`: whether the row fits no category, so that its label is only the best guess.
     - `n_categories_`: the number of categories, known and new.
     - `n_categories_range_`: the least and the most that there are likely to be.
+    - `hidden_label_accuracy_`: the percentage of the given labels that come back when hidden, or None if too few.
     - `classes_`: their numbers, in the order of the columns of `predict_proba`.
     """
 
@@ -70,6 +71,7 @@ class CategoryDiscovery(BaseEstimator):  # type: ignore[misc]
         self.labels_: Ids = self.classes_[np.where(given == UNLABELLED, probabilities.argmax(axis=1), given)]
         self.confidence_ = np.where(given == UNLABELLED, probabilities.max(axis=1), 1.0)
         self.unfamiliar_: NDArray[np.bool_] = unfamiliar.numpy() & (given == UNLABELLED)
+        self.hidden_label_accuracy_ = found.hidden_label_accuracy
         low, high = found.estimate["range"]
         self.n_categories_range_ = (low, high) if told else (min(low, self.n_categories_), high)
         return self

@@ -9,6 +9,7 @@ import torch
 from ..data.faults import Faults
 from ..data.ids import Ids
 from ..inference.naming import inherited_names, is_unnamed, novel_names
+from ..inference.self_check import KEY
 from ..methods.method import Guide
 from ..methods.survey.categories import Survey
 from ..methods.survey.head import Head
@@ -92,5 +93,5 @@ def name_findings(
         survey.memory,
         faults,
         limits,
-        survey.estimate | {"used": job.config.classes == "auto"},
+        survey.estimate | {"used": job.config.classes == "auto", KEY: survey.hidden_label_accuracy},
     )

@@ -73,10 +73,16 @@ class Rows:
 
 
 def _unrivalled(candidates: Tensor, gains: Tensor, distances: Tensor, count: int, ranks: Ranks) -> list[int]:
-    """Choose up to `count` candidates by their gains, but none that a chosen one would take from its present centre."""
-    takes = (1 - ranks.max(candidates @ candidates.T).cpu() <= distances).numpy()
+    """Choose up to `count` candidates by their gains, but none that a chosen one would take from its present centre.
+
+    `gains` are this rank's. One sum joins them and the ranks' shares of the candidates' cosines.
+    """
+    table, own = candidates.new_zeros(len(candidates) + 1, len(candidates)), ranks.share(len(candidates))
+    table[own], table[-1] = candidates[own] @ candidates.T, gains
+    table = ranks.sum(table).cpu()
+    takes = (1 - table[:-1] <= distances).numpy()
     chosen, taken = list[int](), takes[0] & False
-    for candidate in gains.cpu().argsort(descending=True, stable=True).tolist():
+    for candidate in table[-1].argsort(descending=True, stable=True).tolist():
         if not taken[candidate] and len(chosen) < count:
             chosen.append(candidate)
             taken = taken | takes[candidate]
@@ -101,7 +107,7 @@ def seed_centres(rows: Rows, centres: Tensor, clusters: int, generator: torch.Ge
         gains = candidates.new_zeros(len(candidates))
         for block, part in blocks:
             gains += block.add_(part[:, None] - 1).relu_().sum(dim=0)
-        found.append(candidates[_unrivalled(candidates, rows.ranks.sum(gains), everyones[drawn], count, rows.ranks)])
+        found.append(candidates[_unrivalled(candidates, gains, everyones[drawn], count, rows.ranks)])
         distances, wanted = torch.minimum(distances, distances_to(found[-1])), wanted - len(found[-1])
     return torch.cat(found)
 

@@ -205,6 +205,7 @@ def discover(
     or give --no-skip-bad or KEY=default.
     """
     from ..inference.naming import is_unnamed
+    from ..inference.self_check import verdict
     from ..records.rounds import DiscoveryRun
 
     options: dict[str, Any] = {"labels": labels, "taxonomy": taxonomy, "skip_bad": skip_bad, "nproc": nproc}
@@ -220,6 +221,8 @@ def discover(
     _show(f"{classes} categories: {known} known and {classes - known} new.")
     if results["images"]:
         _show_scores(results)
+    if checked := verdict(results):
+        _show(checked["text"])
     _show(
         f"Report       {found.report_file}\nAssignments  {found.assignments_file}\nTaxonomy     {found.taxonomy_file}"
     )

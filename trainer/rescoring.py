@@ -10,6 +10,7 @@ from ..data.ids import UNLABELLED
 from ..data.split import HELD_OUT
 from ..errors import TaxoscopeError
 from ..evaluation.scoring import Adaptation, evaluate
+from ..inference.self_check import survey_results
 from ..inference.stored import load_model, read_description
 from ..kernels.collectives import ALONE
 from .checkpoints import format as checkpoints
@@ -67,4 +68,4 @@ def rescore(job: Job, adaptation: Adaptation | None, trust_code: bool, group: Gr
     results = evaluate(
         classifier, loader, job.split, group.ranks if group else ALONE, step, adaptation, parents
     ).results
-    return results | ({"estimate": estimate} if estimate else {})
+    return results | survey_results(estimate)

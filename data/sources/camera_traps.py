@@ -37,9 +37,7 @@ class Labelled(NamedTuple):
 
 def _labelled(seen: Sequence[tuple[str, tuple[str, ...], set[str]]]) -> Iterator[Labelled]:
     for place, paths, names in seen:
-        yield Labelled(
-            place, paths, SEVERAL.join(sorted("human" if name.casefold() == "person" else name for name in names))
-        )
+        yield Labelled(place, paths, SEVERAL.join(sorted(names)))
 
 
 def _coco(content: dict[str, Any]) -> Iterator[Labelled]:

@@ -2,6 +2,7 @@
 
 import posixpath
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ from .finder import LEEWAYS, Finder
 from .images import is_image_name
 from .label_names import SEVERAL
 from .label_tables import Table, label_cell
+from .vocabulary import means_unlabelled
 
 Row = list[str]
 _PATH_WORDS = frozenset("path filepath file filename image imagename img photo picture frame".split())  # noqa: SIM905
@@ -17,13 +19,20 @@ _FOLDER_NAMES = ("relativepath", "directory", "folder")
 # A column of labels has one of these names. Failing that, it has one of those words in its name.
 _LABEL_NAMES = frozenset("label labels labelname class classname species scientificname breed target".split())  # noqa: SIM905
 _LABEL_WORDS = frozenset("label labels class species category choice choices taxon tag tags breed common".split())  # noqa: SIM905
-_GUESS_WORDS = frozenset("predicted prediction pred auto automatic ai ml model machine suggested guess".split())  # noqa: SIM905
+_GUESS_WORDS = frozenset(
+    "predicted prediction predictions pred auto automatic ai ml model machine suggested guess".split()  # noqa: SIM905
+)
 _ABOUT_WORDS = frozenset("id index idx count confidence score probability date time url status by hierarchy".split())  # noqa: SIM905
 _CHECK_WORDS = frozenset("validated verified reviewed confirmed checked approved".split())  # noqa: SIM905
 _STATUS_WORDS = _CHECK_WORDS | {"status", "state", "source", "grade", "by", "method", "validation", "annotator"}
 _UNVALIDATED = re.compile(
-    r"predict(ed|ion)|dubious|(un|not )(validated|verified|reviewed|confirmed|checked)|needs (id|review)|pending|"
-    r"rejected|discarded|model|machine|computer vision|auto(matic)?|ai"
+    r"\b(predict(ed|ion)|dubious|(un|not )(validated|verified|reviewed|confirmed|checked)|(needs|to) (id|review)|"
+    r"pending|rejected|discarded|model|machine|computer vision|auto(matic|mated)?|mega ?detector|species ?net)\b"
+)
+_FINAL_WORDS = _CHECK_WORDS | {"corrected", "true", "actual", "final"}  # of a column that may overrule another
+_NO_LABELS = frozenset("split set subset fold text caption prompt description".split())  # noqa: SIM905
+_MARKS = dict.fromkeys(("", "0", "0.0", "false", "no", "n"), False) | dict.fromkeys(
+    ("1", "1.0", "true", "yes", "y"), True
 )
 
 
@@ -137,35 +146,49 @@ def choose_paths(table: Table, rows: Sequence[Row], find: Finder, name: str | No
 class Labels(NamedTuple):
     described: str
     of: Callable[[Row], str]
+    columns: Sequence[int]
 
 
 def _column(table: Table, rows: Sequence[Row], column: int) -> Labels:
     """An epithet is joined to its genus, since several genera may each have an `alba`."""
-    bare, name = [_bare(name) for name in table.columns], table.columns[_single(table, column)]
-    cells = [row[column] for row in rows if row[column]]
-    epithets = 2 * sum(re.fullmatch(r"[a-z.-]+", cell) is not None for cell in cells) > len(cells)
-    if "genus" in bare and bare[column] in ("species", "specificepithet") and epithets:
-        genus = bare.index("genus")
+    name, cells = table.columns[_single(table, column)], [row[column] for row in rows if row[column]]
+    genus = next((place for place, own in enumerate(table.columns) if "genus" in _words(own)), column)
+    if genus != column and not {"species", "epithet", "specificepithet"}.isdisjoint(_words(name)):
+        pairs = {(row[genus], row[column]) for row in rows if row[genus] and row[column].isalpha()}
+        shared = len({epithet for _, epithet in pairs if not means_unlabelled(epithet)}) < len(
+            [pair for pair in pairs if not means_unlabelled(pair[1])]
+        )
 
         def binomial(row: Row) -> str:
-            return f"{row[genus]} {row[column]}".strip() if row[column].islower() else row[column]
+            if row[column] in ("sp", "sp.", "spp", "spp.") or means_unlabelled(row[column]):
+                return ""
+            epithet = row[column].islower() or (shared and row[column].isalpha())
+            return f"{row[genus]} {row[column].lower()}" if epithet and row[genus] else row[column]
 
-        return Labels(f"{table.columns[genus]!r} and {name!r}", binomial)
-    return Labels(repr(name), lambda row: label_cell(row[column]))
+        if shared or 2 * sum(re.fullmatch(r"[a-z.-]+", cell) is not None for cell in cells) > len(cells):
+            return Labels(f"{table.columns[genus]!r} and {name!r}", binomial, (genus, column))
+    return Labels(repr(name), lambda row: label_cell(row[column]), (column,))
 
 
-def _one_hot(table: Table, rows: Sequence[Row], others: list[int]) -> Labels | None:
-    """Return the reading of a table that has a column of 0 and 1 for each class, if it is one."""
-    marks = {"0": False, "1": True, "0.0": False, "1.0": True, "false": False, "true": True}
-    flags = [column for column in others if all(row[column].casefold() in marks for row in rows)]
-    flags = [column for column in flags if _CHECK_WORDS.isdisjoint(_words(table.columns[column]))]
+def _is_flag(rows: Sequence[Row], column: int) -> bool:
+    return any(row[column] for row in rows) and all(row[column].casefold() in _MARKS for row in rows)
+
+
+def _one_hot(table: Table, rows: Sequence[Row], others: list[int], named: Sequence[int]) -> Labels | None:
+    """Return the reading of a table that has a column of 0 and 1 for each class, if it is one.
+
+    Where columns are `named` like labels, they must be among those, and every row must have exactly one class.
+    """
+    flags = [n for n in others if _is_flag(rows, n) and _CHECK_WORDS.isdisjoint(_words(table.columns[n]))]
 
     def classes(row: Row) -> list[str]:
-        return [table.columns[column] for column in flags if marks.get(row[column].casefold())]
+        return [table.columns[column] for column in flags if _MARKS.get(row[column].casefold())]
 
-    if len(flags) < 2 or 2 * len(flags) <= len(others) or 2 * sum(len(classes(row)) == 1 for row in rows) <= len(rows):
+    counts = Counter(len(classes(row)) for row in rows)
+    mostly = not named and 2 * len(flags) > len(others) and 2 * counts[1] > len(rows) - counts[0]
+    if len(flags) < 2 or not {*named} <= {*flags} or not (mostly or counts[1] == len(rows)):
         return None
-    return Labels(f"{len(flags):,} columns of 0 and 1", lambda row: SEVERAL.join(classes(row)))
+    return Labels(f"{len(flags):,} columns of 0 and 1", lambda row: SEVERAL.join(classes(row)), flags)
 
 
 def choose_labels(table: Table, rows: Sequence[Row], paths: Paths, name: str | None) -> Labels:
@@ -174,16 +197,22 @@ def choose_labels(table: Table, rows: Sequence[Row], paths: Paths, name: str | N
     others = [column for column, own in enumerate(table.columns) if column not in paths.columns and own]
     bare = {column: _bare(table.columns[column]) for column in others}
     words = {column: set(_words(table.columns[column])) for column in others}
-    ranked = len({"phylum", "order", "family", "genus"} & set(bare.values())) > 1  # `class` is then one more rank.
-    plain = [column for column in others if words[column].isdisjoint(_GUESS_WORDS | _ABOUT_WORDS | _CHECK_WORDS)]
-    plain = [column for column in plain if not (ranked and bare[column] == "class")]
+    ranks = len({"phylum", "order", "family", "genus"} & set(bare.values()))  # `class` may be one more.
+    human = [n for n in others if words[n].isdisjoint(_GUESS_WORDS) and not (ranks > 1 and bare[n] == "class")]
+    plain = [
+        n for n in human if words[n].isdisjoint(_ABOUT_WORDS) and not (words[n] & _CHECK_WORDS and _is_flag(rows, n))
+    ]
     filled = [column for column in plain if any(row[column] for row in rows)]
-    found = [column for column in plain if bare[column] == "label"]
+    alike_named = [n for n in filled if words[n] & _LABEL_WORDS or bare[n] in ("annotations", "objects", "taxonomy")]
+    found = [column for column in filled if bare[column] == "label"]
     found = found or [column for column in filled if bare[column] in _LABEL_NAMES | {"specificepithet"}]
-    if not found and (one_hot := _one_hot(table, rows, others)):
+    if one_hot := _one_hot(table, rows, others, found):
         return one_hot
-    found = found or [column for column in filled if words[column] & _LABEL_WORDS]
-    found = found or [column for column in plain if len(others) == 1]
+    doubtful = not found or (ranks and all(bare[column] == "class" for column in found))
+    found += [n for n in alike_named if n not in found and (doubtful or words[n] & _FINAL_WORDS)]
+    found = found or [column for column in plain if bare[column] == "label"]
+    if len(others) == 1 and not found:
+        found = [n for n in human if words[n] & _LABEL_WORDS or (n in plain and words[n].isdisjoint(_NO_LABELS))]
     readings = [_column(table, rows, column) for column in found]
     # Columns that sort the rows alike, such as a number and a name, are one choice.
     sortings = {tuple(reading.of(row) for reading in readings) for row in rows}
@@ -199,16 +228,26 @@ def choose_labels(table: Table, rows: Sequence[Row], paths: Paths, name: str | N
     )
 
 
-def validation(table: Table, paths: Paths) -> Callable[[Row], str]:
-    """Return what says of a row why its label does not count, such as `status is predicted`, or else nothing."""
-    words = {column: set(_words(name)) for column, name in enumerate(table.columns) if column not in paths.columns}
-    states = [column for column in words if words[column] & _STATUS_WORDS]
-    checks = {column for column in states if words[column] - {"is"} <= _CHECK_WORDS}
+def validation(table: Table, rows: Sequence[Row], used: Sequence[int]) -> Callable[[Row], str]:
+    """Return what says of a row why its label does not count, such as `status is predicted`, or else nothing.
+
+    The `used` columns are those of the paths and the labels.
+    """
+    filled = [n for n in range(len(table.columns)) if n not in used and any(row[n] for row in rows)]
+    words = {column: set(_words(table.columns[column])) for column in filled}
+    states = [column for column in filled if words[column] & _STATUS_WORDS]
+    flags = [column for column in filled if _is_flag(rows, column)]
+    # A check must be true or filled in, and a flag such as `is_prediction` must be false.
+    checks = [n for n in filled if words[n] & _CHECK_WORDS and (n in flags or words[n] <= _CHECK_WORDS | {"by"})]
+    checks += [n for n in states if any(row[n].casefold() in _CHECK_WORDS for row in rows)]
+    doubts = [n for n in flags if words[n] & {"predicted", "prediction", "auto", "automatic", "needs"}]
+    telling = sorted({*states, *checks, *doubts})
 
     def objection(row: Row) -> str:
-        for column in states:
-            state = " ".join(_words(row[column]))
-            if _UNVALIDATED.fullmatch(state) or (column in checks and state in ("", "0", "0 0", "false", "no", "n")):
+        for column in telling:
+            mark = _MARKS.get(row[column].casefold())
+            failed = mark is True if column in doubts else mark is False and column in checks
+            if failed or (column in states and _UNVALIDATED.search(" ".join(_words(row[column])))):
                 return f"{table.columns[column]} is {row[column] or 'empty'}"
         return ""
 

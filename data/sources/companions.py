@@ -5,9 +5,11 @@ import re
 from functools import lru_cache
 
 from .images import is_image_name
-from .vocabulary import COMPANION, holds_companions
+from .vocabulary import COMPANION, names_companions
 
 _PHOTOS = re.compile(r"(jpeg|png|raw)?[ _-]?(images?|imgs?|photos|pictures|rgb|originals?)", re.IGNORECASE)
+_JPEG = (".jpg", ".jpeg")
+_PHOTO_ENDINGS = ("", "_image", "_img", "_rgb", "_color", "_colour")
 _TWINNED = 0.9  # the share of a folder's files that must each have a photo
 
 
@@ -30,24 +32,31 @@ class Companions:
         """Count the files that have a photo of their name in `folder`, which must be a JPEG beside a PNG by default."""
         photos = self._stems(folder)
         pairs = ((photos.get(stem) or photos.get(COMPANION.sub("", stem)), suffix) for stem, suffix in own.items())
-        return sum(
-            bool(twin) if any_format else twin in (".jpg", ".jpeg") and suffix == ".png" for twin, suffix in pairs
-        )
+        return sum(bool(twin) if any_format else twin in _JPEG and suffix == ".png" for twin, suffix in pairs)
 
     def _mirrors_photos(self, folder: tuple[str, ...]) -> bool:
         """A class may be called `masks` too. So its files' twins must be in a folder such as `images`, or be JPEGs."""
-        for depth in (depth for depth, name in enumerate(folder) if holds_companions(name)):
+        for depth in (depth for depth, name in enumerate(folder) if names_companions(name)):
             own, above = self._stems(os.path.join(self._root, *folder)), os.path.join(self._root, *folder[:depth])
+            below = [name for name in folder[depth + 1 :] if not names_companions(name)]
+            bare = COMPANION.fullmatch(f"_{folder[depth]}")
             for other in {"", *(entry.name for entry in os.scandir(above) if entry.is_dir())} - {folder[depth]}:
-                plain = bool(_PHOTOS.fullmatch(other) if other else depth)
-                if self._twins(own, os.path.join(above, other, *folder[depth + 1 :]), plain) >= _TWINNED * len(own):
+                named_after = other == COMPANION.sub("", folder[depth]) and not {*own.values()} & {*_JPEG}
+                plain = bool(_PHOTOS.fullmatch(other) or named_after if other else depth)
+                twins = self._twins(own, os.path.join(above, other, *below), plain)
+                if twins >= _TWINNED * len(own) and not names_companions(other) and (plain or bare):
                     return True
         return False
 
     def __call__(self, parts: tuple[str, ...]) -> bool:
-        stem = os.path.splitext(parts[-1])[0].casefold()
-        if (photo := COMPANION.sub("", stem)) != stem:
+        stem, suffix = os.path.splitext(parts[-1].casefold())
+        photos = [COMPANION.sub("", stem)]
+        if suffix not in _JPEG and names_companions(stem):  # The word may stand anywhere in the name of a mask.
+            cuts = [match.start() for match in re.finditer("[._ -]", stem)]
+            photos += [stem[:cut] for cut in cuts if names_companions(stem[cut:])]
+            photos += [stem[cut + 1 :] for cut in cuts[:1] if names_companions(stem[:cut])]
+        if photos != [stem]:
             stems = self._stems(os.path.join(self._root, *parts[:-1]))
-            if any(name in stems for name in (photo, f"{photo}_image", f"{photo}_img", f"{photo}_rgb")):
+            if any(photo != stem and photo + ending in stems for photo in photos for ending in _PHOTO_ENDINGS):
                 return True
         return self._is_their_folder(parts[:-1])

@@ -1,5 +1,6 @@
 """Images of more than eight bits. One range for a whole set brings them to eight, so brightness stays comparable."""
 
+import math
 import sys
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
@@ -10,6 +11,8 @@ from PIL import Image
 Range = tuple[float, float]  # the values that become black and white
 Levels = Mapping[str, Range]  # for the kinds `integer` and `float`
 _TAIL = 0.05  # percent of an image's values at each end, so that a few hot pixels set nothing
+_SAMPLE = 2**20  # values of one image
+_FEWEST_VALUES = 16  # of an image that is not a mask
 _NO_DATA = 1e30  # Larger values mark gaps.
 _OTHER_BYTE = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
 
@@ -39,11 +42,24 @@ def _kind(values: np.ndarray) -> str:
     return "float" if values.dtype.kind == "f" else "integer"
 
 
+def _without_marks(real: np.ndarray) -> np.ndarray:
+    """Leave out a value at either end that lies further from the others than those spread.
+
+    Such a value marks saturation, a gap or padding, as 65535, -9999 and 0 do.
+    """
+    if len(distinct := np.unique(real)) < _FEWEST_VALUES:
+        return real
+    low, high = distinct[1], distinct[-2]
+    kept: np.ndarray = real[(real >= low - (high - low)) & (real <= high + (high - low))]
+    return kept
+
+
 def extent(values: np.ndarray) -> dict[str, Range]:
     """Return the range of one image's values, under its kind."""
-    if not len(real := values[np.abs(values) < _NO_DATA] if _kind(values) == "float" else values.ravel()):
+    stride = 1 + math.isqrt(values.size // _SAMPLE)
+    if not len(real := (sample := values[::stride, ::stride].astype(np.float64))[np.abs(sample) < _NO_DATA]):
         return {}
-    low, high = np.percentile(real, [_TAIL, 100 - _TAIL], method="nearest").tolist()
+    low, high = np.percentile(_without_marks(real), [_TAIL, 100 - _TAIL], method="nearest").tolist()
     return {_kind(values): (low, high)}
 
 

@@ -11,10 +11,12 @@ import numpy as np
 from .images import is_image_name
 from .source import Source
 from .tables import tidy
+from .vocabulary import split_of
 
 # How far a table's paths may be from the images' own. One table is read at one of these, so that a row of a photo
 # that is absent does not label its namesake in another folder.
 AS_WRITTEN, BY_ITS_END, BY_ITS_NAME = LEEWAYS = range(3)
+_RAW = (".cr2", ".cr3", ".nef", ".arw", ".dng", ".orf", ".raf", ".rw2")  # of which the images may be exports
 _UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}(-[0-9a-f]{4}){0,3}(-[0-9a-f]{12})?[-_]")
 # How an image's path may have been written. Each is tried before the next.
 _EXACT, _ANY_CASE, _NO_SUFFIX, _NAME, _STEM = (
@@ -31,10 +33,14 @@ def plain_path(typed: str) -> str:
 
 
 def _parts(path: str) -> list[str]:
-    """Return a path's folders and its file's stem, in lower case. A URL loses its query, unless that names the file."""
+    """Return a path's folders and its file's stem, in lower case.
+
+    A URL loses its query, unless that names the file. `0001` and `1.0` are `1`, as a table's numbers are.
+    """
     path, _, query = unquote(path).replace("\\", "/").casefold().partition("?")
     *folders, name = (query.rpartition("=")[2] if is_image_name(query) and not is_image_name(path) else path).split("/")
-    return [*folders, name.rpartition(".")[0] if is_image_name(name) else name]
+    stem = name.rpartition(".")[0] if is_image_name(name) or name.endswith(_RAW) else name
+    return [*folders, number[1] if (number := re.fullmatch(r"0*(\d+)(\.0)?", stem)) else stem]
 
 
 def _bare_name(path: str) -> str:
@@ -55,6 +61,7 @@ class Finder:
         self._prefixes = [f"{tidy(folder.as_posix())}/" for folder in (root.absolute(), root.resolve())]
         self._beside = tidy((table.parent if table else root).resolve().as_posix())
         self._beside_first = table is not None and table.stem == "metadata"
+        self._split = split_of(re.sub("(?i)labels?|annotations?", "", table.stem)) if table else None
         self._tables: dict[Callable[[str], str], tuple[np.ndarray, np.ndarray]] = {}
 
     def _matches(self, spelled: str, spell: Callable[[str], str]) -> list[int]:
@@ -74,7 +81,9 @@ class Finder:
         tries += [(path, _NAME)] * ("/" not in path) + [(form, _NO_SUFFIX) for form in forms]
         tries += [(path, _STEM)] * ("/" not in path)
         found = (self._matches(form if spell is _EXACT else form.casefold(), spell) for form, spell in tries)
-        return next(filter(None, found), [])
+        if len(images := next(filter(None, found), [])) > 1 and self._split:  # `train.csv` is about `train/1.jpg`.
+            return [n for n in images if self._split in map(split_of, self._source.item(n).path.split("/"))] or images
+        return images
 
     def may_name_one(self, typed: str) -> bool:
         """Return whether any image has this file's name, which is quick to tell."""

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -10,9 +11,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ...errors import TaxoscopeError
+from .images import is_image_name
 from .label_names import SEVERAL
 from .tables import HEADER_WITHIN, SEPARATORS, Header, find_header, read_lines, read_rows, require_small, tidy
 
+_LABEL_KEY = re.compile(r"\w*labels?|choices|categor(y|ies)|class([_-]?name)?|species", re.IGNORECASE)
 Rows = Iterator[tuple[str, list[str]]]  # each row's place in the file, and its cells
 
 
@@ -23,11 +26,14 @@ class Table(NamedTuple):
 
 
 def _text(value: object) -> str:
-    """A list is several labels, and so is Label Studio's `{"choices": [...]}`."""
-    if isinstance(value, dict) and len(value) == 1:
-        (value,) = value.values()
-    if isinstance(value, list) and all(isinstance(part, str | int | float) for part in value):
-        return SEVERAL.join(map(_text, value))
+    """A list is several labels. Of an object, such as a box or Label Studio's annotation, only its labels count."""
+    if isinstance(value, dict):
+        if isinstance(paths := value.get("taxonomy"), list):
+            return _text([path[-1:] if isinstance(path, list) else path for path in paths])
+        parts = [part for key, part in value.items() if _LABEL_KEY.fullmatch(key) or len(value) == 1]
+        value = parts or [part for key, part in value.items() if key in ("result", "value")]
+    if isinstance(value, list):
+        return SEVERAL.join(dict.fromkeys(filter(None, map(_text, value))))
     return "" if value is None or value != value else tidy(str(value))
 
 
@@ -75,7 +81,7 @@ def _header(path: Path, names_both: Callable[[list[str]], bool]) -> Header | Non
 
 
 def open_table(path: Path, names_both: Callable[[list[str]], bool]) -> Table | None:
-    """Return None for a folder, and for JSON that is no list, which can only be of a standard."""
+    """Return None for a folder, and for JSON that can only be of a standard."""
     if path.is_dir():
         return None
     if path.suffix.casefold() == ".jsonl":
@@ -83,7 +89,9 @@ def open_table(path: Path, names_both: Callable[[list[str]], bool]) -> Table | N
     if path.suffix.casefold() == ".json":
         require_small(path)
         with suppress(ValueError, RecursionError):
-            if isinstance(items := json.loads(path.read_bytes()), list):
+            if isinstance(items := json.loads(path.read_bytes()), dict) and all(map(is_image_name, items)):
+                items = [{"path": name, "label": label} for name, label in items.items()]
+            if isinstance(items, list):
                 return _of_objects(path, lambda: ((f"item {number}", row) for number, row in enumerate(items, 1)))
         return None
     if not (header := _header(path, names_both)):

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
 import numpy as np
@@ -13,13 +13,14 @@ from ...errors import TaxoscopeError, some
 from ..ids import UNLABELLED
 from .camera_traps import Labelled, read_camera_traps
 from .columns import ColumnNames, choose_labels, choose_paths, names_both, validation
-from .finder import AS_WRITTEN, Finder, plain_path
+from .finder import AS_WRITTEN, LEEWAYS, Finder, plain_path
 from .label_names import SEVERAL, settle_labels
 from .label_tables import Table, open_table
 from .source import Source
 
 _LISTED = 20  # rows that match no image
 _SAMPLE_BYTES = 2**19  # of a table, from which its columns are chosen
+_SAMPLE_ROWS = 20_000  # of a standard, from which the leeway of its paths is chosen
 ANY_COLUMNS = ColumnNames()
 
 
@@ -39,9 +40,9 @@ def _from_table(table: Table, names: ColumnNames, find: Finder) -> tuple[Iterato
         raise TaxoscopeError(
             f"{table.path} has no header row, since its first names an image. Add the line path,label."
         )
-    labels, objection = choose_labels(table, sample, paths, names.label), validation(table, paths)
-    if ((read := [table.columns[column] for column in paths.columns]), labels.described) != (["path"], "'label'"):
-        say(f"Reading paths from {some(read)} of {table.path}, and labels from {labels.described}.")
+    labels, read = choose_labels(table, sample, paths, names.label), [table.columns[n] for n in paths.columns]
+    objection = validation(table, sample, [*paths.columns, *labels.columns])
+    say(f"Reading paths from {some(read)} of {table.path}, and labels from {labels.described}.")
 
     def rows() -> Iterator[Labelled]:
         unvalidated = Counter[str]()
@@ -92,12 +93,17 @@ def read_labels(
         if not (found := _from_table(opened, names, find)):
             raise _no_match(table, source, root)
         rows, leeway = found
+    else:
+        rest = iter(rows or read_camera_traps(table) or ())
+        rows = chain(head := list(islice(rest, _SAMPLE_ROWS)), rest)
+        fitting = (each for each in LEEWAYS if any(find(path, each) for row in head for path in row.paths))
+        leeway = next(fitting, AS_WRITTEN)
     by_folder = [*source.names, ""]
     by_folder = [by_folder[label] for label in source.labels.tolist()]
     forget_labels(source)
     stored, first, unmatched, misses = list[str](), dict[int, str](), list[str](), 0
     labels, mentioned = source.labels, np.zeros(len(source), bool)
-    for labelled in rows or read_camera_traps(table) or ():
+    for labelled in rows:
         place, paths, label = labelled
         if "\n" in label:
             raise TaxoscopeError(f"{table}, {place}: the label {label!r} spans lines. Check the quotation marks.")

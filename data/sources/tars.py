@@ -89,9 +89,9 @@ def _entries(
 
 
 def _stem(entry: _Entry) -> str:
-    """Return WebDataset's key, which ends at the first dot of the file's name."""
+    """Return WebDataset's key, which ends at the first dot of the file's name. `0_mask` belongs to `0`."""
     end = entry.key.find(".", entry.key.rfind("/") + 1)
-    return entry.key if end < 0 else entry.key[:end]
+    return COMPANION.sub("", entry.key) if end < 0 else entry.key[:end]
 
 
 def _one_image_each(stem: str, group: list[_Entry], remarks: Remarks) -> list[_Entry]:
@@ -103,11 +103,12 @@ def _one_image_each(stem: str, group: list[_Entry], remarks: Remarks) -> list[_E
         further = bare
     elif len(further) == sum(entry.image is not None for entry in group):
         further = []
-    remarks.companions += [image.path for n in further if (image := group[n].image)]
     dropped = set(further)
-    if len(kept := [n for n in bare if n not in dropped]) == 1 and own:
-        group[kept[0]] = group[own[0]]._replace(image=group[kept[0]].image)
-        dropped.add(own[0])
+    if (kept := [n for n in bare if n not in dropped]) and own:
+        main = max(kept, key=lambda n: group[n].key.endswith(("image", "img", "input", "rgb")))
+        group[main] = group[own[0]]._replace(image=group[main].image)
+        dropped |= {own[0], *kept} - {main}
+    remarks.companions += [image.path for n in sorted(dropped) if (image := group[n].image)]
     return [entry for n, entry in enumerate(group) if n not in dropped]
 
 

@@ -7,8 +7,8 @@ SPLIT_NAMES = {"train": "train", "training": "train"} | dict.fromkeys(
 )
 _FILLERS = frozenset("data dataset files image images img imgs photos pictures seg set split".split())  # noqa: SIM905
 _UNLABELLED = re.compile(
-    "(un|not|non)(label+ed|sorted|tagged|classified|categori[sz]ed|annotated|assigned)"
-    "|nolabels?|to(be)?(label(l?ed)?|sort(ed)?|classify|classified)"
+    "(un|not|non)(label+ed|sorted|tagged|classified|categori[sz]ed|annotated|assigned|identified|determined|reviewed)"
+    "|nolabels?|to(be)?(label(l?ed)?|sort(ed)?|(class|ident)if(y|ied))"
     "|(unknowns?|unidentified|unidentifiable)(animals?|species|objects?)?|nocvresult"
 )
 _PLACEHOLDERS = frozenset(("-", "-1", "?", "#n/a", "n/a"))
@@ -16,11 +16,13 @@ _PLACEHOLDERS = frozenset(("-", "-1", "?", "#n/a", "n/a"))
 _MERE_PHOTOS = re.compile(
     r"(google |my |all )?(photos|pictures|images)( from)?|dcim|camera (roll|uploads)|(new|untitled) folder"
 )
-_CARD_FOLDER = re.compile(r"[1-9]\d\d(CANON|NIKON|APPLE|MSDCF|OLYMP|MEDIA|ANDRO|GOPRO|RECNX|BTCF_?|_[A-Z]{4})")
+_CARD_FOLDER = re.compile(
+    r"[1-9]\d\d(CANON|NIKON|APPLE|MSDCF|OLYMP|MEDIA|ANDRO|GOPRO|RECNX|BTCF_?|_[A-Z]{4}|EOS\w\w|[A-Z]{1,3}_?\d{2,4})"
+)
 _BUNDLE = re.compile(r".+\.(\w+library|\w*bundle|lrdata|cocatalog|app|framework)")
 _ANNOTATIONS = (
     "(mask|seg|segmentation(class|object)?|depth|alpha|matte|label|annotation|gt|ground[ _-]?truth|trimap|normal"
-    "|thumb|thumbnail)s?"
+    "|superpixel|probabilitie|thumb|thumbnail)s?"
 )
 COMPANION = re.compile(rf"[._ -]{_ANNOTATIONS}([._ -]?\d+)?$", re.IGNORECASE)  # ends the stem of a mask or the like
 _DOUBTFUL = frozenset(("na", "nan", "none", "null"))  # Each is a class in some data set.
@@ -51,17 +53,23 @@ def split_of(name: str) -> str | None:
 
 def means_unlabelled(name: str) -> bool:
     mere = _MERE_PHOTOS.fullmatch(" ".join(_words(name))) or _CARD_FOLDER.fullmatch(name)
-    return bool(mere or _UNLABELLED.fullmatch("".join(_core(name)))) or name.casefold() in _PLACEHOLDERS
+    return bool(mere) or says_unsorted(name) or is_placeholder(name)
+
+
+def is_placeholder(name: str) -> bool:
+    return name.casefold() in _PLACEHOLDERS
 
 
 def says_unsorted(name: str) -> bool:
     """Return whether a folder's name says that its photos have no label, so that no folder in it is a class."""
-    return _UNLABELLED.fullmatch("".join(_core(name))) is not None
+    words = _core(name)
+    plain = not {"unlabelled", "unlabeled"}.isdisjoint(words) or words[:1] in (["unknown"], ["unidentified"])
+    return plain or _UNLABELLED.fullmatch("".join(words)) is not None
 
 
-def holds_companions(name: str) -> bool:
-    """Three of the words that end a companion's name are more often classes, as folders."""
-    return bool(re.fullmatch(rf"(?!normal|alpha|matte){_ANNOTATIONS}", name, re.IGNORECASE))
+def names_companions(name: str) -> bool:
+    """Return whether a name has a word such as `mask`. Three of those words are more often classes, as folders."""
+    return re.search(rf"\b(?!normal|alpha|matte){_ANNOTATIONS}\b", " ".join(_words(name))) is not None
 
 
 def may_mean_unlabelled(name: str) -> bool:

@@ -59,7 +59,9 @@ def _may_become(name: str, saved: str, existing: bool, retyped: bool) -> bool:
 class Repair:
     """Undoes that damage in one table. `cells` are each row's category as it was issued and as it was saved."""
 
-    def __init__(self, table: Path, cells: Iterable[tuple[str, str]], names: Collection[str], retyped: bool = True) -> None:
+    def __init__(
+        self, table: Path, cells: Iterable[tuple[str, str]], names: Collection[str], retyped: bool = True
+    ) -> None:
         """In a table whose numbers were not `retyped`, a change from `1.10` to the category `1.1` is an edit."""
         saved, self._table, self._names = defaultdict[str, Counter[str]](Counter), table, names
         for issued, cell in cells:

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from ...data.ids import Ids
+from ...inference.self_check import verdict
 from ...methods.survey.mixing import MIXED
 from ..annotations.replay import Assignments
 from . import actions
@@ -70,6 +71,7 @@ def overview(session: ReviewSession) -> Json:
         "round": round.number,
         "photos": len(round.paths),
         "range": session.estimate["range"],
+        "check": verdict(session.estimate),
         "categories": categories,
         "root": tree.names[0],
         "edges": [

@@ -5,6 +5,7 @@ from pathlib import Path
 from ... import __version__
 from ...console import SCORE_TITLES
 from ...data.taxonomy import Taxonomy
+from ..self_check import verdict
 from . import charts
 from .cards import MOST_DOUBTS, SURE, Photo, develop, make_branches, make_cards
 from .subject import Subject
@@ -33,6 +34,7 @@ def write_page(path: Path, subject: Subject) -> None:
         cards=cards,
         root=make_branches(subject, tree, cards),
         doubts=doubts,
+        self_check=verdict(results),
         estimate=(estimate := results.get("estimate")),
         curve=estimate and charts.count_curve(estimate, description.classes),
         scores={title: results[key] for key, title in SCORE_TITLES.items() if results.get(key) is not None},

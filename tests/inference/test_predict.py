@@ -91,9 +91,9 @@ def test_awkward_files_get_a_plain_ones_answer(discovered, names, tmp_path):
     (tmp_path / "in/._scan.tif").write_text("resource fork")
     predictor = taxoscope.load(discovered / "run")
     (expected,), rows = predictor.predict(plain), predictor.predict(tmp_path / "in")
-    assert [row | {"path": "0", "duplicate_of": ""} for row in rows] == [expected] * 3 and expected[
-        "category"
-    ] == names[1]
+    assert [row | {"path": "0", "duplicate_of": "", "id": expected["id"]} for row in rows] == [
+        expected
+    ] * 3 and expected["category"] == names[1]
 
 
 @pytest.mark.parametrize("kind", ["discover", "tida", "taxogcd"])

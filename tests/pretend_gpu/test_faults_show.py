@@ -1,5 +1,7 @@
 """Faults that are planted in the product, or in a few lines, must show on the pretend GPU."""
 
+import sys
+from types import SimpleNamespace
 from unittest import mock
 
 import pytest
@@ -108,13 +110,13 @@ PLANTED = {
     "no wait for the loader": ("pretend_gpu.device.Stream.wait_event", lambda *_: None),
     "no record_stream": ("torch.Tensor.record_stream", lambda *_: None),
     "a save that does not wait for its copy": ("pretend_gpu.device.Event.synchronize", lambda *_: None),
-    "scores that stay on the device": ("taxoscope.kernels.collectives.Ranks.sum", lambda _, x: _Stuck(x)),
+    "scores that stay on the device": ("taxoscope.kernels.collectives.Ranks.sum", lambda _, x: _stuck_in_scoring(x)),
 }
 
 
-class _Stuck:
-    def __init__(self, tensor):
-        self.cpu = lambda: tensor
+def _stuck_in_scoring(tensor):
+    scoring = sys._getframe(2).f_globals["__name__"] == "taxoscope.evaluation.scoring"
+    return SimpleNamespace(cpu=lambda: tensor) if scoring else tensor
 
 
 def train_with(fault, data, run):

@@ -112,6 +112,8 @@ function drawHeader() {
   document.title = `${state.title} · Review · Taxoscope`;
   $("title").textContent = state.title;
   $("summary").textContent = `${counted(state.photos, "photo")} · ${counted(state.categories.length, "category", "categories")} (likely ${[...new Set(state.range)].join(" to ")}) · round ${state.round}`;
+  if (state.check?.unreliable) $("summary").append(" · ", element("b", {}, "unreliable"));
+  Object.assign($("check"), { hidden: !state.check, textContent: state.check?.text ?? "" });
   for (const [kind, word, saved] of [["undo", "Undo", rewindViewer], ["redo", "Redo"]]) {
     const step = state[kind], onclick = () => act(stamp, kind, { entry: step.entry }, saved);
     Object.assign($(kind), { onclick, disabled: !step || running, title: step ? `${word}: ${step.text}` : "" });

@@ -65,11 +65,10 @@ def test_label_tables_as_people_save_them(tmp_path, table):
 @pytest.mark.parametrize(
     ("option", "content", "message"),
     [
-        ("labels", b"path,label\na/1.png,x\na/1.png,y\n", "line 2.*line 3"),
         ("labels", b"path,label\na/1.png,heron, grey\n", "line 2 has more cells"),
         ("labels", "path,label\na/1.png,héron\n".encode("cp1252"), "line 2 is not UTF-8.*CSV UTF-8"),
         ("labels", b'path,label\na/1.png,"big cat\nb/2.png,eel 12"\n', "line 3: the label .* spans lines"),
-        ("labels", b"picture,kind\na/1.png,x\n", "path and label"),
+        ("labels", b"picture,kind,site\na/1.png,x,y\n", "--label-column"),
         ("labels", b"path,label\nelsewhere.png,x\n", "No path"),
         ("taxonomy", b"parent,child\nx,a\ny,a\n", "'a' has two parents, 'x' and 'y'"),
         ("taxonomy", b"parent,child\nroot,a\nx,y\ny,x\n", "cycle through 'x', 'y'"),
@@ -153,13 +152,13 @@ def test_nothing_is_overwritten(tmp_path):
 
 def test_a_killed_pack_leaves_nothing_that_looks_complete(tmp_path):
     photo_folder(tmp_path / "in", train=2, test=0)
-    os.mkfifo(tmp_path / "in/class00/blocks.png")  # holds a worker until the kill
+    os.mkfifo(tmp_path / "in/class00/blocks.jpg")  # holds a worker until the kill
     process = start("pack", tmp_path / "in", tmp_path / "out")
     wait_until(lambda: list(tmp_path.glob(".out.packing/shards/*.tar")))
     process.send_signal(signal.SIGKILL)
     process.communicate()  # returns only when the workers, which share its output, are gone too
     assert not (tmp_path / "out").exists()
-    (tmp_path / "in/class00/blocks.png").unlink()
+    (tmp_path / "in/class00/blocks.jpg").unlink()
     assert len(labels(taxoscope.pack(tmp_path / "in", tmp_path / "out"))) == 8
     assert sorted(path.name for path in tmp_path.iterdir()) == ["in", "out"]
 

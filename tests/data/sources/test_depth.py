@@ -69,7 +69,7 @@ def test_a_set_fills_the_greys_and_a_dim_image_stays_dim(tmp_path, kind, low, hi
 
 def test_hot_pixels_and_gaps_set_nothing(tmp_path):
     values = (1000 + 100 * np.tile(SLOPE, (4, 4))).astype(np.float32)
-    values[0, :3] = 65535, np.nan, -3.4e38
+    values[0, :3], values[1:4] = (65535, np.nan, -3.4e38), -9999
     (tmp_path / "in").mkdir()
     Image.fromarray(values).save(tmp_path / "in/a.tif")
     assert Shards(str(taxoscope.pack(tmp_path / "in", tmp_path / "out"))).manifest.levels == {"float": (1000, 1100)}

@@ -1,6 +1,8 @@
 """Other tools' tables of labels."""
 
+import io
 import json
+import tarfile
 
 import pytest
 from foreign import encoded, write_samples
@@ -85,6 +87,29 @@ def read(tmp_path):
             "path,label\na1.v2.jpg,pug\na1.v2.jpg,person\na1.v2.jpg,\ntrain/b2.JPG,NA\nc3.png,pug\nc3.png,NA\nnorth/b2.jpg,pug;NA\n",
         ),
         ("numbered_too.csv", "path,target,class name\na1.v2.jpg,0,pug\ntrain/b2.JPG,1,NA\nc3.png,-1,unknown\n"),
+        ("names.json", {"a1.v2.jpg": "pug", "train/b2.JPG": "NA"}),
+        ("train.csv", "id,label,species,checked\na1.v2,,pug,\nb2,,NA,\n"),
+        (
+            "boxes.json",
+            [
+                {
+                    "data": {"image": "a1.v2.jpg"},
+                    "annotations": [{"id": 1, "result": [{"value": {"choices": ["pug"]}}]}],
+                },
+                {"data": {"image": "train/b2.JPG"}, "annotations": [{"x": 2, "rectanglelabels": ["NA"]}] * 2},
+            ],
+        ),
+        ("ticks.csv", "file,pug,NA\na1.v2.jpg,1,\ntrain/b2.JPG,,1\nc3.png,,\nnorth/b2.jpg,,\n"),
+        ("gaps.csv", "path,label\na1.v2.jpg,pug\na1.v2.jpg,n/a\ntrain/b2.JPG,NA\nc3.png,pug; badger\n"),
+        *(
+            ("guesses.csv", f"file,species,{column}\na1.v2.jpg,pug,{good}\ntrain/b2.JPG,NA,{good}\nc3.png,pug,{bad}\n")
+            for column, good, bad in (
+                ("human_verified", "True", "False"),
+                ("is_prediction", "no", "yes"),
+                ("label_source", "manual", "model_prediction"),
+                ("status", "validated", ""),
+            )
+        ),
         ("quoted.tsv", 'path\tnote\tlabel\na1.v2.jpg\t"two\nlines"\t"pug"\ntrain/b2.JPG\t\tNA\n'),
     ],
 )
@@ -150,6 +175,58 @@ def test_a_table_of_one_split_leaves_the_other_its_folders(tmp_path):
     table.write_text("ImageId,Class\na,0\n")
     with pytest.raises(TaxoscopeError, match="labels only test images"):
         taxoscope.pack(tmp_path / "in", tmp_path / "again", labels=table)
+
+
+@pytest.mark.parametrize(
+    ("header", "cells", "expected"),
+    [
+        (
+            "genus_name,species_name",
+            ["Ardea,alba", "Tyto,alba", "Ardea,sp.", "unknown,unknown"],
+            "Ardea alba|Tyto alba||",
+        ),
+        ("Genus,Species", ["Ardea,Alba", "Tyto,Alba", "Ardea,", ",Blank"], "Ardea alba|Tyto alba||Blank"),
+        ("class_id", ["1.0", "2.0", "nan", "1"], "1|2||1"),
+        ("label", ["person", "human", "fox", "Person"], "human|human|fox|human"),
+        ("cap,label,lid", ["1,0,0", "0,1,0", "0,0,1", "1,0,0"], "cap|label|lid|cap"),
+        ("species,corrected_species", ["fox,fox", "fox,dog", "fox,fox", "cat,cat"], None),
+        ("split", ["train", "train", "test", "test"], None),
+    ],
+)
+def test_columns_give_their_classes_or_ask(read, header, cells, expected):
+    files = {"t.csv": f"path,{header}\n" + "".join(f"{path},{row}\n" for path, row in zip(PATHS, cells, strict=True))}
+    if expected:
+        assert read(files) == [name or None for name in expected.split("|")]
+    else:
+        with pytest.raises(TaxoscopeError, match="--label-column"):
+            read(files)
+
+
+@pytest.mark.parametrize(
+    "members", [("0.jpg", "0_mask.png"), ("0.seg_map.png", "0.image.png"), ("0.left.jpg", "0.right.jpg")]
+)
+def test_a_sample_of_several_images_gives_one_with_its_label(tmp_path, members):
+    with tarfile.open(tmp_path / "set.tar", "w") as tar:
+        for name, content in {"0.cls": b"7", **{name: encoded(n) for n, name in enumerate(members)}}.items():
+            (member := tarfile.TarInfo(name)).size = len(content)
+            tar.addfile(member, io.BytesIO(content))
+    photo = "0.image.png" if "0.image.png" in members else members[0]
+    assert labels(taxoscope.pack(tmp_path / "set.tar", tmp_path / "out")) == {photo: "7"}
+
+
+@pytest.mark.parametrize(
+    ("photos", "masks"),
+    [
+        ("a/1.jpg b/2.tif", "a/mask_1.png b/2_cp_masks.png a/1.jpg.mask.png"),
+        ("train/1.jpg train/2.jpg", "train_masks/1_mask.png train_masks/2_mask.png"),
+        ("images/1.jpg", "annotations/trimaps/1.png"),
+        ("mask/1.png no_mask/1.jpg with_mask/1.jpg", ""),
+    ],
+)
+def test_masks_are_left_out_and_classes_about_masks_are_not(tmp_path, photos, masks):
+    for seed, path in enumerate(f"{photos} {masks}".split()):
+        picture(tmp_path / "in" / path, seed)
+    assert sorted(labels(taxoscope.pack(tmp_path / "in", tmp_path / "out"))) == photos.split()
 
 
 def test_tars_are_read_as_tables_are(tmp_path):

@@ -124,7 +124,11 @@ def test_departures_are_named_in_every_format_under_any_recipes_name(make_run, t
 def test_departures_that_no_key_shows(make_run):
     tailed = {"labelled": 5000, "unlabelled": 5847, "scored": 10000}
     plain = make_run("a", "cifar100_lt_taxogcd", {"split.known_classes": 80}, tailed)
-    assert api.compare(plain)[0]["departures"] == ["adaptation"]
+    assert api.compare(plain)[0]["departures"] == [
+        "method.contrast_temperature",
+        "method.supcon_temperature",
+        "adaptation",
+    ]
     for name, expected in (("tida", []), ("gcd", ["data"])):
         known = (LISTS / f"imagenet100_{name}.txt").read_text().split()[:50]
         run = make_run(name, "imagenet100_tida", {}, {"known": known, "scored": 5000})
@@ -134,7 +138,7 @@ def test_departures_that_no_key_shows(make_run):
 
 def test_every_published_recipes_data_set_is_described():
     published = [name for name in recipes.names() if recipes.packaged(name).published]
-    assert {name.rpartition("_")[0] for name in published} == BENCHMARKS.keys()
+    assert {name if name in BENCHMARKS else name.rpartition("_")[0] for name in published} == BENCHMARKS.keys()
 
 
 @pytest.fixture
