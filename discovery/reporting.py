@@ -33,16 +33,16 @@ THUMBNAILS_AHEAD = 5_000  # photos. Of up to so many all get one, since the next
 def _corrected(subject: Subject, current: Assignments) -> Subject:
     """Return `subject` with the current answer in place of the model's. Named categories come before new ones."""
     round, assigned = current.round, subject.assigned
-    shown = {*current.became.tolist(), *np.flatnonzero(current.sizes).tolist()}
+    shown = {*current.of_model.tolist(), *np.flatnonzero(current.sizes).tolist()}
     order = sorted(sorted(shown), key=current.is_new)
     places, names = np.zeros(len(current.names), int), [current.names[number] for number in order]
     places[order] = np.arange(len(order))
-    joined = np.eye(len(order), dtype=int)[places[current.became]]  # (the model's categories, the current ones)
+    joined = np.eye(len(order), dtype=int)[places[current.of_model]]  # (the model's categories, the current ones)
 
     tallies = dict(subject.tallies) | {"images_target": subject.tallies["images_target"] @ joined}
     for key in [key for key in tallies if key.startswith("affinity_")]:
         tallies[key] = (joined / joined.sum(axis=0).clip(1)).T @ tallies[key]
-    unmoved = current.category == current.became[assigned.answers.category]
+    unmoved = current.category == current.of_model[assigned.answers.category]
     assigned = assigned._replace(
         answers=assigned.answers._replace(category=places[current.category], confidence=current.confidence),
         labelled=current.labelled,
@@ -59,7 +59,7 @@ def _corrected(subject: Subject, current: Assignments) -> Subject:
         assigned=assigned,
         tallies=tallies,
         doubts=[Doubt(n, places[current.category[n]], places[other], p) for n, (other, p) in current.doubts.items()],
-        mixed=(round.mixed >= MIXED) @ joined > 0,
+        mixed=np.isin(order, current.became[round.mixed >= MIXED]),
         placed={name: chance for name, chance in placed.items() if chance >= 0 and name not in current.moves},
         paths=current.paths,
     )

@@ -212,7 +212,8 @@ def _open(options: ResolvedOptions, run: DiscoveryRun, ranks: int, stack: ExitSt
     if (run.rounds / ".moving").exists():
         _archive(run)
     fresh = _plan(options, run, corrections := Corrections(run), ranks, stack)
-    resumes = _is_round(run, fresh, corrections) and (not has_answers(run) or corrections.current.round.run is run)
+    undone = has_answers(run) and ((base := corrections.current.round).run is not run or base.heirs is not None)
+    resumes = not undone and _is_round(run, fresh, corrections)
     with run.lock():
         if run.finished and not resumes:
             _try_backbone(options.config, run.config())

@@ -19,6 +19,7 @@ from . import tables
 from .events import Event, append_events, read_events
 from .moved_files import new_folders, refiled_photos, renamed_folders
 from .replay import Assignments
+from .rewinding import rewound
 from .round import Round, has_answers, read_round
 from .statements import Statements
 from .table_edits import edits_in, is_issued
@@ -84,17 +85,14 @@ class Corrections:
             yield round
 
     def _base(self) -> Round:
-        """Return the newest round or, if it used something that has been undone, the same photos' round before that."""
+        """Return the newest round or, if it used something that has been undone, the answers of a round before that."""
         newest = next(rounds := iter(self._rounds()))
         if not self.said.upholds(newest.number):
             with suppress(TaxoscopeError):
+                settings = settings_of_round(newest.run)
                 for round in rounds:
-                    if round.images.keys() != newest.images.keys():
-                        break
-                    if self.said.upholds(round.number) and settings_of_round(round.run) == settings_of_round(
-                        newest.run
-                    ):
-                        return round
+                    if self.said.upholds(round.number) and settings_of_round(round.run) == settings:
+                        return round if round.images.keys() == newest.images.keys() else rewound(newest, round)
         return newest
 
     @property

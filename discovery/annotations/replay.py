@@ -33,6 +33,7 @@ class Assignments:
         self.round, self.said, model = round, said, round.model
         self.names, self.numbers = list[str](), dict[str, int]()
         self.became: Ids = np.array([self._number(id) for id in round.ids])  # by the round's category
+        self.of_model: Ids = self.became if round.heirs is None else self.became[round.heirs]  # by the stored model's
         self.paths, self.refiled = list(round.paths), dict[int, str]()
         self.own: Ids = self._numbers(*round.own)
         for content, number in said.refiled.items():
@@ -240,14 +241,14 @@ class Assignments:
         if name := said.name(said.labels[content]) if content in said.labels else next(filed, ""):
             cells = {"category": name, "novel": is_unnamed(name), "confidence": 1.0, "parent": self.parent(name)}
             return cells | {"node": name, "source": "user"}
-        if images and answer in self.rejected.get(images[0], ()):
+        if images and (self.round.heirs is not None or answer in self.rejected.get(images[0], ())):
             row = dict(next(self.rows(images[:1])))
             return {key: row[key] for key in ("category", "novel", "confidence", "parent", "node")}
         return {}
 
     def overlay(self) -> Overlay:
         """Return what `predict` lays over the round's model."""
-        names = [self.names[number] for number in self.became]
+        names = [self.names[number] for number in self.of_model]
         return Overlay(names, self.edges(), self._corrected, self.round.number, self.said.revisions)
 
     def by_path(self) -> list[int]:

@@ -21,6 +21,7 @@ class Round:
     inputs: Inputs
     model: ModelAnswers
     read_features: Callable[[], np.ndarray]
+    heirs: Ids | None = None  # If it has been rewound: the category that stands for each of the stored model's.
 
     @property
     def number(self) -> int:

@@ -4,7 +4,7 @@ import os
 import shutil
 
 import pytest
-from helpers import table
+from helpers import picture, table
 from stand_in import discover, edit, make_photos
 
 from taxoscope import TaxoscopeError
@@ -126,6 +126,19 @@ def test_identical_files_share_the_label_of_the_one_that_is_filed(project):
     project.act("move", A, to="stork")
     project.move("twin.jpg", "egret/twin.jpg")
     assert project.corrected() == {A: "egret"} and project.labels()["egret/twin.jpg"] == "egret"
+
+
+def test_undo_after_an_update_is_exact_although_photos_came_and_went(project):
+    def answers():
+        return {path: (row["category"], row["confidence"], row["source"]) for path, row in project.rows().items()}
+
+    before = answers()
+    project.act("rename", names=project.new_categories()[:1], to="heron")
+    picture(project.photos / "added.jpg", 99), (project.photos / C).unlink(), before.pop(C)
+    discover(project.photos, project.run)
+    project.act("undo")
+    after = answers()
+    assert after.pop("added.jpg")[2] == "model" and after == before
 
 
 def test_a_stale_tab_cannot_merge_by_naming(project):
