@@ -21,10 +21,14 @@ def _raw_mode(tile: Any) -> str:
     return str(tile.args[0] if isinstance(tile.args, tuple) and tile.args else tile.args)
 
 
+def _is_deep_ppm(image: Any) -> bool:
+    return any(tile.codec_name == "ppm" and tile.args[-1] > 255 for tile in getattr(image, "tile", ()))
+
+
 def is_deep(image: Image.Image) -> bool:
     """Tell it from the header of an image that has not been loaded."""
     colour = image.mode in ("RGB", "RGBA") and any(";16" in _raw_mode(tile) for tile in getattr(image, "tile", ()))
-    return image.mode.startswith(("I", "F")) or (colour and image.format in ("PNG", "TIFF"))
+    return image.mode.startswith(("I", "F")) or (colour and image.format in ("PNG", "TIFF")) or _is_deep_ppm(image)
 
 
 def deep_values(opening: Callable[[], Image.Image]) -> np.ndarray:
@@ -32,6 +36,9 @@ def deep_values(opening: Callable[[], Image.Image]) -> np.ndarray:
     if (image := opening()).mode not in ("RGB", "RGBA"):
         return np.asarray(image)
     low: Any = opening()
+    if _is_deep_ppm(low):
+        low.fp.seek(low.tile[0].offset)
+        return np.frombuffer(low.fp.read(), ">u2", 3 * low.height * low.width).reshape(low.height, low.width, 3)
     for place, tile in enumerate(low.tile):
         mode = _raw_mode(tile)[:-1] + _OTHER_BYTE[_raw_mode(tile)[-1]]
         low.tile[place] = tile._replace(args=(mode, *tile.args[1:]) if isinstance(tile.args, tuple) else mode)

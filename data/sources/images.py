@@ -118,10 +118,10 @@ def _open(raw: bytes) -> Image.Image:
 
 
 def may_be_deep(head: bytes) -> bool:
-    """Return whether a file begins as a TIFF, a PGM, a JPEG 2000 or a PNG of sixteen bits does."""
+    """Return whether a file begins as a TIFF, a PGM or PPM, a JPEG 2000 or a PNG of sixteen bits does."""
     if head.startswith(b"\x89PNG"):
         return head[24:25] == b"\x10"
-    return head.startswith((b"II", b"MM", b"P2", b"P5", b"Pf", b"\0\0\0\x0cjP", b"\xff\x4f"))
+    return head.startswith((b"II", b"MM", b"P2", b"P5", b"P6", b"Pf", b"\0\0\0\x0cjP", b"\xff\x4f"))
 
 
 def image_extent(raw: bytes) -> Levels:

@@ -30,6 +30,8 @@ def png_48(values):
 def encode(values, kind):
     if kind == "colour.png":
         return png_48(np.stack([values] * 3, axis=2))
+    if kind == "colour.ppm":
+        return b"P6 %d %d 65535\n" % values.shape[::-1] + np.stack([values] * 3, axis=2).astype(">u2").tobytes()
     name, _, suffix = kind.partition(".")
     Image.fromarray(values.astype(name)).save(out := io.BytesIO(), suffix.upper())
     return out.getvalue()
@@ -49,6 +51,7 @@ def stored(folder):
     [
         ("uint16.tiff", 150, 1050),
         ("colour.png", 0, 4095),
+        ("colour.ppm", 0, 4095),
         ("float32.tiff", 4000, 25000),
         ("float32.tiff", -0.002, 0.004),
         ("int32.tiff", -1000, 3000),
