@@ -62,7 +62,8 @@ def is_placeholder(name: str) -> bool:
 
 def says_unsorted(name: str) -> bool:
     """Return whether a folder's name says that its photos have no label, so that no folder in it is a class."""
-    words = _core(name)
+    if (words := _core(name))[:1] == ["category"]:  # An export marks a real class so.
+        return False
     plain = not {"unlabelled", "unlabeled"}.isdisjoint(words) or words[:1] in (["unknown"], ["unidentified"])
     return plain or _UNLABELLED.fullmatch("".join(words)) is not None
 

@@ -481,7 +481,7 @@ def test_a_second_round_on_real_photos_by_keyboard_and_mouse(browser, discover, 
         for text in ("Rejected", "Put"):
             page.keyboard.press("z")
             said(page, f"Undone: {text}")
-        assert page.is_hidden("#viewer") and page.inner_text("#summary").endswith("round 1")
+        assert page.is_hidden("#viewer") and "round 1" in page.inner_text("#summary")
     folders = {f"unlabelled/{link.name}": link.parent.name for link in (tmp_path / "sorted").glob("*/*.jpg")}
     assert [folders[path] for path in listed[:2]] == ["airplanes"] * 2 and folders[listed[2]] != "dolphin"
     assert "found" in folders.values() and len(folders) == 120

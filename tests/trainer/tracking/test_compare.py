@@ -127,6 +127,7 @@ def test_departures_that_no_key_shows(make_run):
     assert api.compare(plain)[0]["departures"] == [
         "method.contrast_temperature",
         "method.supcon_temperature",
+        "method.labelled_only",
         "adaptation",
     ]
     for name, expected in (("tida", []), ("gcd", ["data"])):
