@@ -1,7 +1,9 @@
 """Which images are copies of one another: the same bytes, saved again, or resized.
 
 Two images are copies if their thumbnails differ nowhere by more than their compression and their sizes explain. The
-largest difference decides, not the mean, so a small animal tells two frames of one scene apart.
+largest difference decides, not the mean, so a small animal tells two frames of one scene apart. A copy also keeps its
+proportions. Two JPEGs of one size and one compression are more often a camera's two frames than a photo and its copy, so
+they must be all but equal.
 """
 
 import hashlib
@@ -19,6 +21,9 @@ _CELLS, _COLOUR_CELLS, _BLOCKS = 30, 8, 10
 _NEIGHBOURS, _COMPARED = 16, 3  # the counted images fetched for an image, and the nearest of them that are compared
 _FEW, _CHUNK = 32, 1024
 _EDGE_SLACK = np.float32(0.12), np.float32(0.02)  # of the contrast around a cell: between sizes, and at one size
+_SAME_EXPOSURE = (
+    0.5  # the root mean square, in levels of 255, by which saving a JPEG again in the same way changes cells
+)
 SIGNATURE = np.dtype(
     [
         ("digest", "<u8"),  # of the next two and the shrunk pixels
@@ -92,16 +97,21 @@ class _Search:
         slack = np.minimum(slack, np.maximum(ranges / 4, 2.5))  # faint images differ faintly
         edges = np.where(resized, *_EDGE_SLACK)
         coarse_gaps = np.abs(self._blocks[first] - self._blocks[second]).max(axis=1)
-        copies: NDArray[np.bool_] = coarse_gaps <= slack + edges * ranges
+        wide, high = self._sizes[[first, second]].astype(np.int64).transpose(2, 0, 1)
+        in_proportion = np.abs(wide[0] * high[1] - wide[1] * high[0]) <= np.maximum(*(wide + high))  # to within a pixel
+        copies: NDArray[np.bool_] = in_proportion & (coarse_gaps <= slack + edges * ranges)
         if not len(likely := np.flatnonzero(copies)):
             return copies
         ours, theirs = (self._signatures[self._rows[images[likely]]] for images in (first, second))
         slack, edges = slack[likely], edges[likely, None, None]
         pixels = np.minimum(ours["size"], theirs["size"]) * np.where(resized[likely, None], 1, 1.4)
         across, down = _smoothers()[pixels.astype(int).clip(max=4 * _CELLS).T]
-        gaps = np.abs(down @ (ours["luma"].astype(np.float32) - theirs["luma"]) @ across.transpose(0, 2, 1))
+        differences = ours["luma"].astype(np.float32) - theirs["luma"]
+        gaps = np.abs(down @ differences @ across.transpose(0, 2, 1))
+        other_frame = one_source[likely] & (ours["step"] > 0) & ((differences**2).mean(axis=(1, 2)) > _SAME_EXPOSURE**2)
         copies[likely] = (
-            ((gaps - edges * _contrast(np.maximum(ours["luma"], theirs["luma"]))).max(axis=(1, 2)) <= slack)
+            ~other_frame
+            & ((gaps - edges * _contrast(np.maximum(ours["luma"], theirs["luma"]))).max(axis=(1, 2)) <= slack)
             & ((gaps**2).mean(axis=(1, 2)) <= _mean_slack(slack) ** 2)
             & (np.abs(ours["chroma"].astype(np.int16) - theirs["chroma"]).max(axis=(1, 2, 3)) <= slack)
         )

@@ -102,6 +102,15 @@ def test_frames_of_a_fixed_camera_stay_apart_and_keep_their_own_copies():
     assert copies(files) == [-1] * 45 + list(range(45))
 
 
+def test_two_exposures_of_an_empty_scene_are_no_copies_but_a_resave_is():
+    frames = [file(VALUES + 0.7 * n + 3 * np.roll(GRAIN, n, axis=0), "JPEG", quality=85) for n in range(2)]
+    assert copies([*frames, file(Image.open(io.BytesIO(frames[1])), "JPEG", quality=85)]) == [-1, -1, 1]
+
+
+def test_a_copy_has_its_proportions():
+    assert copies([PHOTO.resize(size) for size in [(60, 46), (47, 36), (52, 46)]]) == [-1, 0, -1]
+
+
 def test_digits_stay_apart():
     digits = load_digits()
     assert set(copies(list(digits.images[digits.target == 1] * 16))) == {-1}
