@@ -16,7 +16,8 @@ from PIL import Image
 import taxoscope
 from taxoscope.data.sources.tables import read_records
 
-from .discovery import found_classes, later_batch
+from .discovery import later_batch
+from .judging import found_classes
 from .measuring import report
 from .spoiling import COPIES, JUNK, burst, copy_of, encoded, spoil
 from .tasks import Task, draw, open_pool, write_folder

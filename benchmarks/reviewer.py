@@ -16,8 +16,7 @@ from taxoscope.discovery.review import actions
 from taxoscope.discovery.review.actions import Change
 from taxoscope.discovery.review.questions import next_questions, subject_of
 from taxoscope.inference.naming import inherited_names
-from taxoscope.inference.rows import ALTERNATIVES
-from taxoscope.methods.survey.categories import survey
+from taxoscope.methods.clustering.pipeline import cluster
 from taxoscope.records.round_files import Inputs, ModelAnswers
 from taxoscope.records.rounds import DiscoveryRun
 
@@ -46,19 +45,16 @@ def next_round(task: Task, last: Assignments | None = None) -> Assignments:
     known = sorted(ids)
     numbers = {name: number for number, name in enumerate(known)}
     labels = torch.tensor([numbers.get(said.name(anchors.get(image, id)), -1) for image, id in enumerate(given)])
-    before = None
+    found, number = cluster(task.features, labels), last.round.number + 1 if last else 1
+    ranked, chances = found.ranked.numpy(), found.chances.numpy()
+    new, kept = len(found.head.prototypes) - len(known), {}
     if last:
-        renumbered = np.array([numbers.get(name, len(known) + place) for place, name in enumerate(last.names)])
-        before = torch.from_numpy(renumbered[last.became[last.round.issued]])
-    found = survey(task.features, labels, tuple(known), None, None, 0, before)
-    number, chances = last.round.number + 1 if last else 1, found.targets.numpy()
-    new, kept = chances.shape[1] - len(known), {}
-    if last:
-        kept = inherited_names(chances.argmax(axis=1) - len(known), before.numpy() - len(known), last.names, new)
+        unnamed = np.array([-1 if name in numbers else place for place, name in enumerate(last.names)])
+        kept = inherited_names(ranked[:, 0] - len(known), unnamed[last.became[last.round.issued]], last.names, new)
     names = [*known, *(kept.get(place, f"novel-{number}{place:03}") for place in range(new))]
     rows = np.zeros((count, found.memory.rows.shape[1]), np.float32)
     rows[found.counted] = found.memory.rows
-    ranked, nothing = (-chances).argsort(axis=1)[:, :ALTERNATIVES], np.zeros(count, int)
+    nothing = np.zeros(count, int)
     model = ModelAnswers(
         *map(np.array, ([ids.get(name, name) for name in names], names, [np.nan] * len(names))),
         edges=np.array([("root", name) for name in names]),
@@ -70,7 +66,7 @@ def next_round(task: Task, last: Assignments | None = None) -> Assignments:
         quality=np.full(count, ""),
         copy_of=nothing - 1,
         ranked=ranked,
-        chances=np.take_along_axis(chances, ranked, axis=1),
+        chances=chances,
         doubts=np.zeros((0, 3)),
         knows_labels=np.array(True),
     )

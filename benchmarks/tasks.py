@@ -1,4 +1,4 @@
-"""Seeded discovery tasks, drawn from Caltech and CUB photos at 224 pixels, CIFAR-100 at 126, and plain arrays."""
+"""Seeded discovery tasks, drawn from photos of five fields at 224 pixels, CIFAR-100 at 126, and plain arrays."""
 
 import tempfile
 from collections.abc import Iterator
@@ -14,10 +14,11 @@ from torch import Tensor
 import taxoscope
 from taxoscope.data.shards import Shards
 from taxoscope.data.taxonomy import Taxonomy
-from taxoscope.methods.survey.sphere import Sphere
+from taxoscope.discovery.sphere import Sphere
 
 SUPERCLASSES = Taxonomy.named("cifar100_superclasses")
 PARENTS = {child: parent for parent, child in SUPERCLASSES.edges}
+FIELDS = ("caltech", "cifar", "cub", "plankton", "camera_trap", "steel")
 LONG = ("long", "rare", "long_none")
 
 
@@ -79,12 +80,37 @@ def _long_tail(random: np.random.Generator, shape: str, count: int, known: int, 
     ]
 
 
+def _as_it_comes(pool: Pool, source: str, shape: str, seed: int) -> Task:
+    """Most of a field that has few classes, in its own proportions. The common classes tend to be known.
+
+    A `large` task has up to 40 classes of up to 500 images, with a tenth of the known ones' labelled. In some, one
+    class has ten times the images of any other.
+    """
+    random, names = np.random.default_rng(seed), pool.shards.manifest.classes
+    shares = np.full(len(names), random.uniform(0.55, 1))
+    if source == "large":
+        shares *= (ranks := random.permutation(len(names))) < random.integers(16, 41)
+        shares *= {"even": 1, "tail": 20 ** -(ranks / 40)}.get(shape, np.where(ranks, 0.1, 1))
+    rows = random.permutation(np.flatnonzero(random.random(len(pool.truth)) < shares[pool.truth]))
+    present, sizes = np.unique(pool.truth[rows], return_counts=True)
+    order = np.argsort(random.normal(0, 1.5, len(sizes)) - np.log(sizes))
+    truth, labels, given = order.argsort()[present.searchsorted(pool.truth[rows])], rows * 0 - 1, random.integers(8, 21)
+    known = len(order) if "none" in shape else round(len(order) * random.uniform(0.45, 0.7))
+    for label, size in enumerate(sizes[order[:known]]):
+        shown = max(5, size // 10) if source == "large" else given
+        labels[np.flatnonzero(truth == label)[: max(1, min(shown, size // 2))]] = label
+    classes = [names[number] for number in present[order]]
+    return Task(f"{source}-{shape}-{seed}", pool.features[rows], classes, known, truth, labels, pool, rows)
+
+
 def draw(pool: Pool, source: str, shape: str, seed: int) -> Task:
     """`source` is `related` for whole CIFAR superclasses.
 
     `shape` is even, or tail (8 to 1), with 60% of the classes known; none, few or many, of novel classes; small or
     tiny, with under ten classes; long or rare, with a tail down to 3 images; or long_none, with no novel class.
     """
+    if source in ("camera_trap", "steel", "large"):
+        return _as_it_comes(pool, source, shape, seed)
     random, names, long = np.random.default_rng(seed), pool.shards.manifest.classes, shape in LONG
     bounds = {"small": (5, 10), "tiny": (3, 8)}.get(shape, (20 if long else 10, min(40, len(names)) + 1))
     count = int(random.integers(*bounds))
@@ -97,7 +123,9 @@ def draw(pool: Pool, source: str, shape: str, seed: int) -> Task:
         shape, round(0.6 * count)
     )
     tailed = long or shape == "tail"
-    largest = 60 if source in ("caltech", "cub") else int(random.choice([80, 100] if tailed else [40, 60, 100]))
+    largest = (
+        60 if source in ("caltech", "cub", "plankton") else int(random.choice([80, 100] if tailed else [40, 60, 100]))
+    )
     largest = 24 if shape == "tiny" else largest
     sizes = largest * (8.0 if shape == "tail" else 1.0) ** -(random.permutation(count) / (count - 1))
     given = int(random.integers(8, 16))
@@ -108,6 +136,7 @@ def draw(pool: Pool, source: str, shape: str, seed: int) -> Task:
     for number, (name, size) in enumerate(zip(chosen, sizes, strict=True)):
         shown = (min(given, max(3, round(size) // 2)) if long else given) * (number < known)
         own = random.permutation(np.flatnonzero(pool.truth == names.index(name)))[: max(round(size), shown + 4 - long)]
+        shown = min(shown, len(own) - 1)
         rows += own.tolist()
         truth += [number] * len(own)
         labels += [number] * shown + [-1] * (len(own) - shown)
@@ -119,7 +148,8 @@ def draw(pool: Pool, source: str, shape: str, seed: int) -> Task:
 def unlike(cifar: Pool, source: str, seed: int) -> Task:
     """Tasks that are unlike the others. A quarter have no novel class.
 
-    `blobs` are tight, in 2 to 64 dimensions. `digits` are scikit-learn's pixels. `broad` are CIFAR's superclasses.
+    `blobs` are tight, in 2 to 64 dimensions, and `noise` overlaps in 64, at times with one very common class. `digits` are scikit-learn's pixels.
+    `broad` are CIFAR's superclasses.
     """
     random = np.random.default_rng(seed)
     count = 10 if source == "digits" else int(random.integers(4, 16))
@@ -128,6 +158,10 @@ def unlike(cifar: Pool, source: str, seed: int) -> Task:
         sizes = random.integers(15, 70) * random.choice([1, 3.0, 12.0]) ** -random.uniform(size=count)
         truth = random.permutation(np.repeat(np.arange(count), sizes.astype(int).clip(4)))
         rows = random.normal(centres[truth], min(pdist(centres)) * random.uniform(0.02, 0.15))
+    elif source == "noise":
+        sizes = random.integers(12, 80) * np.where(np.arange(count) == seed % count, random.choice([1, 12]), 1)
+        truth = random.permutation(np.repeat(np.arange(count), sizes))
+        rows = random.normal(random.normal(size=(count, 64))[truth], random.uniform(0.8, 2.4))
     else:
         rows, truth = load_digits(return_X_y=True)
         if source == "broad":
@@ -153,10 +187,16 @@ def suite(pools: dict[str, Pool], shapes: list[str], seeds: range) -> Iterator[T
         yield draw(pool, source, shapes[turn // len(sources) % len(shapes)], seed)
 
 
-def open_pools(caltech: str, cifar: str, cub: str, tuning: bool) -> dict[str, Pool]:
-    """Tuning draws on CIFAR's training images, and what is reported on its test images."""
-    small = open_pool(cifar, 126, "train" if tuning else "test", 10_000)
-    return {"caltech": open_pool(caltech, 224), "cifar": small, "related": small, "cub": open_pool(cub, 224)}
+def open_pools(folder: str, tuning: bool) -> dict[str, Pool]:
+    """`folder` has shards named as in `FIELDS`. Tuning draws on CIFAR's training images, and reports on its test ones."""
+    pools = {name: open_pool(f"{folder}/{name}", 224) for name in FIELDS if name != "cifar"}
+    small = open_pool(f"{folder}/cifar", 126, "train" if tuning else "test", 10_000)
+    return {"caltech": pools["caltech"], "cifar": small, "related": small} | pools
+
+
+def field_of(task: Task) -> str:
+    source = task.name.partition("-")[0]
+    return "cifar" if source in ("related", "broad", "large") else source
 
 
 def write_folder(task: Task, root: Path) -> dict[str, int]:

@@ -13,7 +13,7 @@ from ..data.ids import UNLABELLED, Ids
 from ..data.sources.vocabulary import says_unsorted
 from ..errors import BadValue
 from ..inference.naming import novel_names
-from ..methods.survey.sphere import Rows
+from .sphere import Rows
 
 FEWEST_ROWS = 4
 _LARGEST_LABEL = 2**53  # that a float holds exactly, and that leaves room for the new categories

@@ -1,7 +1,8 @@
-"""`taxoscope.CategoryDiscovery`: `discover`'s survey as a scikit-learn estimator, for features from any model."""
+"""`taxoscope.CategoryDiscovery`: `discover`'s clustering as a scikit-learn estimator, for features from any model."""
 
 import warnings
 import zlib
+from collections.abc import Iterator
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -9,16 +10,13 @@ import torch
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
-from torch import Tensor
 
 from ..data.ids import UNLABELLED, Ids
-from ..methods.survey.categories import answer, survey
-from ..methods.survey.confidence import Verdict
-from ..methods.survey.sampling import MOST_UNLABELLED, sample
-from ..methods.survey.sphere import Rows, Sphere
+from ..inference.devices import best_device
+from ..methods.clustering.model import Prediction, predictions
+from ..methods.clustering.pipeline import cluster
 from .arrays import checked_count, checked_labels, checked_rows, checked_seed, new_labels, refusing, require_variety
-
-_CHUNK = 8192  # rows that are answered at a time
+from .sphere import Sphere
 
 
 class CategoryDiscovery(BaseEstimator):  # type: ignore[misc]
@@ -45,35 +43,36 @@ class CategoryDiscovery(BaseEstimator):  # type: ignore[misc]
         rows = checked_rows(X)
         require_variety(rows)
         given, known = checked_labels(y, len(rows))
-        labelled, unlabelled = np.flatnonzero(given != UNLABELLED), np.flatnonzero(given == UNLABELLED)
-        told = checked_count(self.classes, len(known), min(len(unlabelled), MOST_UNLABELLED))
+        n_clusters = checked_count(self.classes, len(known), int((given == UNLABELLED).sum()))
         seed = checked_seed(self.random_state)
         with refusing("Rename the columns of X."):
             validate_data(self, X, skip_check_array=True)
-        if len(known) < 2 and not told:
+        if len(known) < 2 and not n_clusters:
             problem = "One labelled class cannot show" if len(known) else "No row is labelled, so nothing shows"
             remedy = "Label a few rows of each of two or more classes."
             warnings.warn(f"{problem} how far apart classes are, so the count is rough. {remedy}", stacklevel=2)
 
-        ids = sample(labelled, unlabelled, given, np.array([zlib.crc32(row.astype(float).tobytes()) for row in rows]))
-        self._sphere, names = Sphere(rows[ids], given[ids], seed), tuple(map(str, known))
-        found = survey(self._sphere(rows[ids]), torch.from_numpy(given[ids]), names, None, told, seed)
-        self._head, self._memory = found.head, found.memory
+        # Rows go in the order of their content, so that their places do not matter.
+        order = np.argsort([zlib.crc32(row.astype(float).tobytes()) for row in rows], kind="stable")
+        self._sphere, places = Sphere(rows[order], given[order], seed), torch.from_numpy(order.argsort())
+        features = self._sphere(rows)[order].to(best_device(quiet=True))
+        found = cluster(features, torch.from_numpy(given[order]), n_clusters)
+        self._head, self._memory, chosen = found.head, found.memory, found.ranked[places, 0]
 
         # The new categories go from the largest down. One that wins no row stays only to make up a given count.
-        logits, unfamiliar = self._verdict(rows)
-        sizes = logits.argmax(dim=1)[unlabelled].bincount(minlength=logits.shape[1])[len(known) :]
-        new = sizes.argsort(descending=True, stable=True)[: None if told else int(sizes.count_nonzero())]
+        sizes = chosen.bincount(minlength=len(found.head.prototypes))[len(known) :]
+        new = sizes.argsort(descending=True, stable=True)[: None if n_clusters else int(sizes.count_nonzero())]
         self._columns = [*range(len(known)), *(len(known) + new).tolist()]
         self.n_categories_ = len(self._columns)
         self.classes_: Ids = np.append(known, new_labels(known, len(new)))
-        probabilities = self._probabilities(logits)
-        self.labels_: Ids = self.classes_[np.where(given == UNLABELLED, probabilities.argmax(axis=1), given)]
-        self.confidence_ = np.where(given == UNLABELLED, probabilities.max(axis=1), 1.0)
-        self.unfamiliar_: NDArray[np.bool_] = unfamiliar.numpy() & (given == UNLABELLED)
+        columns = np.zeros(len(found.head.prototypes), int)
+        columns[self._columns] = range(self.n_categories_)
+        self.labels_: Ids = self.classes_[columns[chosen.numpy()]]
+        self.confidence_: NDArray[np.float64] = found.chances[places, 0].double().numpy()
+        self.unfamiliar_: NDArray[np.bool_] = found.unfamiliar[places].numpy()
         self.hidden_label_accuracy_ = found.hidden_label_accuracy
         low, high = found.estimate["range"]
-        self.n_categories_range_ = (low, high) if told else (min(low, self.n_categories_), high)
+        self.n_categories_range_ = (low, high) if n_clusters else (min(low, self.n_categories_), high)
         return self
 
     def fit_predict(self, X: Any, y: Any = None) -> Ids:
@@ -82,27 +81,21 @@ class CategoryDiscovery(BaseEstimator):  # type: ignore[misc]
 
     def predict_proba(self, X: Any) -> NDArray[np.float64]:
         """(rows, categories). `classes_` names the columns."""
-        return self._probabilities(self._verdict(self._checked(X)).logits)
+        parts = [found.logits[:, self._columns].double().softmax(dim=1) for found in self._predictions(X)]
+        return torch.cat(parts).numpy()
 
     def predict(self, X: Any) -> Ids:
         """Each row's likeliest category among those that `fit` found."""
-        choices: Ids = self.predict_proba(X).argmax(axis=1)
-        return self.classes_[choices]
+        columns = torch.cat([found.logits[:, self._columns].argmax(dim=1) for found in self._predictions(X)])
+        return self.classes_[columns.numpy()]
 
     def unfamiliar(self, X: Any) -> NDArray[np.bool_]:
         """For each row, whether it fits none of the categories."""
-        return self._verdict(self._checked(X)).unfamiliar.numpy()
+        return torch.cat([found.unfamiliar for found in self._predictions(X)]).numpy()
 
-    def _checked(self, X: Any) -> Rows:
+    def _predictions(self, X: Any) -> Iterator[Prediction]:
         check_is_fitted(self, "labels_")
         rows = checked_rows(X)
         with refusing("Give X the same columns as in fit, in the same order."):
             validate_data(self, X, reset=False, skip_check_array=True)
-        return rows
-
-    def _verdict(self, rows: Rows) -> Verdict:
-        chunks = (self._sphere(rows[start : start + _CHUNK]) for start in range(0, len(rows), _CHUNK))
-        return answer(self._head, self._memory, chunks)
-
-    def _probabilities(self, logits: Tensor) -> NDArray[np.float64]:
-        return logits[:, self._columns].double().softmax(dim=1).numpy()
+        return predictions(self._head, self._memory, self._sphere(rows))

@@ -87,7 +87,7 @@ def _answers(
             category[image], confidence[image] = numbers[before[0]], before[1]
     placed = np.full(len(names), np.nan)
     for new, parent in enumerate(findings.parents.tolist(), len(pools.known)) if pools.tree else ():
-        placed[new] = findings.head.ancestry[new, pools.tree.index[parent]] if pools.tree else np.nan
+        placed[new] = findings.hierarchy.ancestry[new, pools.tree.index[parent]] if pools.tree else np.nan
     doubts = findings.doubts[~np.isin(findings.doubts[:, 0], list(inputs.anchors))]
     return ModelAnswers(
         ids=np.array([inputs.ids.get(name, name) for name in names]),

@@ -1,4 +1,4 @@
-"""What the next round is told: each photo's label, the anchors, the tree, and the answers that it starts from."""
+"""What the next round is told: each photo's label, the anchors, the tree, and the last answers."""
 
 from collections.abc import Sequence
 
@@ -14,7 +14,7 @@ from ..records.config import Config
 from ..records.round_files import Inputs
 from ..records.rounds import DiscoveryRun
 from .annotations.anchors import choose_anchors
-from .annotations.corrections import Corrections, settings_of_round, survey_settings
+from .annotations.corrections import Corrections
 from .annotations.replay import with_moves
 from .options import ResolvedOptions
 from .scanning import Scan
@@ -87,22 +87,7 @@ class Plan:
         )
         return Taxonomy(moved.edges, tree.source)
 
-    def _continues(self, images: Sequence[int], config: Config) -> bool:
-        """Return whether only labels were added, to a round whose labels had already set the scale."""
-        if (current := self._current) is None:
-            return False
-        round, contents = current.round, self._scan.contents
-        labelled = {contents[image] for image in images if self.labels[image]}
-        before = {key for key, label in zip(round.inputs.contents, round.inputs.labels, strict=True) if label}
-        return (
-            self.said.upholds(round.number)
-            and len(round.inputs.ids) >= 2
-            and before <= labelled
-            and all(contents[image] in round.images for image in images if not self.labels[image])
-            and settings_of_round(round.run) == survey_settings(config, config.classes == "auto")
-        )
-
-    def inputs(self, images: Sequence[int], shards: Shards, config: Config) -> Inputs:
+    def inputs(self, images: Sequence[int], shards: Shards) -> Inputs:
         """Return the round's inputs, for shards that hold these of the scan's `images`."""
         classes, contents, before = self._classes, [self._scan.contents[image] for image in images], []
         if current := self._current:
@@ -124,6 +109,5 @@ class Plan:
             anchors={place: self.anchors[image] for place, image in enumerate(images) if image in self.anchors},
             ids=classes,
             before=before,
-            continues=self._continues(images, config),
             used_names=sorted(filter(is_unnamed, self.said.used_names)),
         )

@@ -12,12 +12,12 @@ from ..data.faults import Faults
 from ..data.sources.tables import write_table
 from ..errors import TaxoscopeError
 from ..inference.assigning import Assigned, guess_all
+from ..inference.mixed import MIXED
 from ..inference.report.cards import thumbnails
 from ..inference.report.page import write_page
 from ..inference.report.subject import Doubt, Subject
 from ..inference.stored import Description, load_categoriser
 from ..kernels.collectives import ALONE
-from ..methods.survey.mixing import MIXED
 from ..records.publishing import publishing
 from ..records.rounds import DiscoveryRun
 from ..trainer.inputs import stored_loader

@@ -187,9 +187,7 @@ def _plan(
     if (labels < 0).any():
         options.allow_for(len(np.unique(labels[labels >= 0])))
     job = prepare(options.config, shards.location if pool else name, run.staging / "check", ranks)
-    return _Fresh(
-        job, plan.inputs(pool.packed if pool else range(len(scan.paths)), shards, options.config), pool, table
-    )
+    return _Fresh(job, plan.inputs(pool.packed if pool else range(len(scan.paths)), shards), pool, table)
 
 
 def _begin(run: DiscoveryRun, fresh: _Fresh, corrections: Corrections) -> None:

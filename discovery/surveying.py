@@ -4,8 +4,8 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
 
+import numpy as np
 import torch
 
 from ..console import say, warn
@@ -14,12 +14,9 @@ from ..data.ids import Ids
 from ..data.loading.augment.views import Views
 from ..data.loading.loader import Loader
 from ..data.settings import AugmentSettings
-from ..errors import some
-from ..kernels.kmeans import Plan
 from ..methods.backbones.building import Backbone, build_backbone, is_pretrained
+from ..methods.clustering.pipeline import Clustering, cluster
 from ..methods.settings import ModelSettings
-from ..methods.survey.categories import survey
-from ..methods.survey.sampling import sample
 from ..records.round_files import Inputs
 from ..records.rounds import DiscoveryRun
 from ..storage import cache_folder, refresh
@@ -28,10 +25,11 @@ from ..trainer.job import Job
 from ..trainer.ranks.folders import ranks_sharing
 from ..trainer.ranks.group import Group
 from .features import feature_cache, read_features
-from .findings import Findings, categories_before, name_findings
+from .findings import Findings, findings_of
 
 COUNTING_BACKBONE = "facebook/dinov2-small"  # for a run whose own is trained from scratch
 TINY = 16  # pixels; images this small are counted by their pixels
+_COSINES = 40_000  # A clustering takes about as long as so many for each image.
 FEW = 3_000  # images. Their survey is many small operators, in which threads mostly wait for each other.
 
 
@@ -72,9 +70,8 @@ def counting_seconds(job: Job, group: Group) -> float:
 
     if job.config.classes != "auto":
         return 0
-    pools, (loader, backbone) = job.split.pools, _source_of_features(job, group)
-    ids = _sample(job)
-    cosines = len(ids) ** 2 + Plan(len(ids), 2 * len(pools.known), merging=True).cells
+    (loader, backbone), ids = _source_of_features(job, group), _by_content(job)
+    cosines = len(ids) * _COSINES
     if not backbone:
         return cosines * cosine_seconds(loader.blank().numel(), group.device)
     missing = feature_cache(loader, backbone, job.config.train.precision).require_room([(ids, 1)])
@@ -100,74 +97,56 @@ def _warn_of_scale(known: int, given: int | None) -> None:
         warn("one labelled class cannot show how far apart classes are, so the count is rough. Label another.")
 
 
-def _features(job: Job, loader: Loader, ids: Ids) -> tuple[torch.Tensor, torch.Tensor]:
-    say(f"Surveying {len(ids):,} images.")
-    return read_features(loader, ids), torch.from_numpy(job.split.pools.labels[ids])
-
-
-def _announce(estimate: dict[str, Any], job: Job, began: float) -> None:
-    (low, high), given = estimate["range"], job.config.classes
+def _clustered(job: Job, loader: Loader, ids: Ids) -> tuple[Clustering, torch.Tensor]:
+    """Return the clustering of these images, and their features."""
+    pools, began = job.split.pools, time.monotonic()
+    given = job.config.classes if isinstance(job.config.classes, int) else None
+    _warn_of_scale(len(pools.known), given)
+    say(f"Clustering {len(ids):,} images.")
+    features = read_features(loader, ids)
+    with _threads_for(len(ids)):
+        found = cluster(features.to(loader.device), torch.from_numpy(pools.labels[ids]), given)
+    low, high = found.estimate["range"]
     say(
-        f"Estimated {estimate['classes']} categories ({low} to {high}), of which {len(job.split.pools.known)} "
-        f"are known, in {time.monotonic() - began:.0f} s." + ("" if given == "auto" else f" Using classes={given}.")
+        f"Estimated {found.estimate['classes']} categories ({low} to {high}), of which {len(pools.known)} "
+        f"are known, in {time.monotonic() - began:.0f} s." + (f" Using classes={given}." if given else "")
     )
+    return found, features
 
 
-def _sample(job: Job) -> Ids:
-    pools = job.split.pools
-    return sample(pools.labelled, pools.unlabelled, pools.labels, job.shards.index["digest"])
+def _by_content(job: Job) -> Ids:
+    """Return the training images in an order that no file's name affects."""
+    ids: Ids = np.concatenate([job.split.pools.labelled, job.split.pools.unlabelled])
+    return ids[job.shards.index["digest"][ids].argsort(kind="stable")]
 
 
 def counted(job: Job, group: Group, told_to_stop: Callable[[], bool]) -> Job:
     """Return a job of `classes=auto` with its number of classes. A resume finds that stored."""
-    config, known = job.config, job.split.pools.known
+    config = job.config
     if (estimate := group.control.on_first(lambda: job.run.record()["estimate"] if job.run.started else None)) is None:
-        loader = _feature_loader(job, group, ids := _sample(job), told_to_stop)
-
-        def count() -> dict[str, Any]:
-            began = time.monotonic()
-            _warn_of_scale(len(known), None)
-            _announce(
-                found := survey(*_features(job, loader, ids), known, None, None, config.seed).estimate, job, began
-            )
-            return found | {"used": True}
-
-        with _threads_for(len(ids)):
-            estimate = group.control.on_first(count)
+        loader = _feature_loader(job, group, ids := _by_content(job), told_to_stop)
+        estimate = group.control.on_first(lambda: _clustered(job, loader, ids)[0].estimate | {"used": True})
     classes = max(estimate["classes"], config.method.fewest_classes)
     return job._replace(config=config.model_copy(update={"classes": classes}), estimate=estimate)
 
 
 def _survey_round(job: Job, run: DiscoveryRun, inputs: Inputs, loader: Loader, ids: Ids) -> None:
     """Store a round's findings. Junk and copies make no category, unless the images are too few without them."""
-    pools, began = job.split.pools, time.monotonic()
-    given = job.config.classes if isinstance(job.config.classes, int) else None
-    _warn_of_scale(len(pools.known), given)
+    pools, given = job.split.pools, job.config.classes if isinstance(job.config.classes, int) else 0
     faults, limits = inspect_shards(job.shards, pools.labelled, pools.unlabelled)
     if (junk := int((faults.quality != "").sum())) + (copies := int((faults.copy_of >= 0).sum())):
         say(f"Junk frames: {junk:,}. Copies: {copies:,}. The columns quality and duplicate_of mark them.")
     sound = ids[faults.sound[ids] | (pools.labels[ids] >= 0)]
-    if len(sound) and len(pools.known) + (pools.labels[sound] < 0).sum() >= (given or 0):
+    if len(sound) and len(pools.known) + (pools.labels[sound] < 0).sum() >= given:
         ids = sound
-    before = torch.from_numpy(categories_before(inputs, ids, pools.known)[0]) if inputs.continues else None
-    if inputs.continues:
-        say("Only labels have changed, so photos keep their categories unless a correction speaks against that.")
-    found = survey(*_features(job, loader, ids), pools.known, pools.tree, given, job.config.seed, before)
-    name_findings(found, job, inputs, ids, faults, limits).save(run)
-    if found.strays:
-        warn(
-            f"the photos labelled {some([pools.known[label] for label in found.strays])} are typical of no group, so "
-            "no other photo got that name. Check those labels, or give more photos that label."
-        )
-    _announce(found.estimate, job, began)
+    findings_of(*_clustered(job, loader, ids), job, inputs, ids, faults, limits).save(run)
 
 
 def surveyed(job: Job, run: DiscoveryRun, group: Group, embedded: Loader) -> Findings:
     """Return a round's findings. The first rank makes them, unless they are stored."""
     if not group.control.on_first(run.survey_file.exists):
         _inspect_together(job, group)
-        loader, ids = replace(embedded, rank=0, ranks=1), _sample(job)
-        with _threads_for(len(ids)):
-            group.control.on_first(lambda: _survey_round(job, run, Inputs.load(run.inputs_file), loader, ids))
+        loader, ids = replace(embedded, rank=0, ranks=1), _by_content(job)
+        group.control.on_first(lambda: _survey_round(job, run, Inputs.load(run.inputs_file), loader, ids))
     refresh(run.folder)
     return Findings.load(run)

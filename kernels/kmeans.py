@@ -140,6 +140,16 @@ def joining_costs(first: Tensor, second: Tensor) -> Tensor:
     return left.sqrt() + right.sqrt() - torch.addmm(left + right, first, second.T, alpha=2).relu_().sqrt_()
 
 
+def disjoint_joins(sources: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the joins that can be made at once, the earlier first: no cluster both joins another and is joined."""
+    into, grown = dict[int, int](), set[int]()
+    for source, target in zip(sources.tolist(), targets.tolist(), strict=True):
+        if source not in grown and target not in into:
+            into[source] = target
+            grown.add(target)
+    return sources.new_tensor([*into]), sources.new_tensor([*into.values()])
+
+
 def _join_cheapest(sums: Tensor, most: int, ranks: Ranks) -> Tensor:
     """Join clusters to their cheapest partners, in up to `most` pairs. Each rank finds the partners of its share."""
     mine = (numbers := torch.arange(len(sums)))[ranks.share(len(sums))].to(sums.device)
@@ -148,13 +158,9 @@ def _join_cheapest(sums: Tensor, most: int, ranks: Ranks) -> Tensor:
         torch.min(joining_costs(sums[own], sums).scatter_(1, own[:, None], torch.inf), dim=1, out=(cost, partner))
     costs, partners = (ranks.gather(column, len(sums)).cpu() for column in found)
     costs[(partners[partners] == numbers) & (numbers < partners)] = torch.inf  # two that chose each other are one pair
-    into, grown = dict[int, int](), set[int]()
-    for cluster in costs.argsort(stable=True)[:most].tolist():
-        if cluster not in grown and (partner := int(partners[cluster])) not in into:
-            into[cluster] = partner
-            grown.add(partner)
-    sources, targets = torch.tensor([*into.items()]).to(sums.device).T
-    kept = torch.tensor([cluster for cluster in range(len(sums)) if cluster not in into]).to(sums.device)
+    cheapest = costs.argsort(stable=True)[:most]
+    sources, targets = (ends.to(sums.device) for ends in disjoint_joins(cheapest, partners[cheapest]))
+    kept = torch.ones(len(sums), dtype=torch.bool, device=sums.device).index_fill_(0, sources, False).nonzero()[:, 0]
     return sums.index_add(0, targets, sums[sources])[kept]
 
 

@@ -16,9 +16,9 @@ from ..errors import TaxoscopeError
 from ..kernels.collectives import Ranks
 from ..kernels.operators import Operators
 from .backbones.building import Backbone
+from .clustering.model import Head, Memory
+from .clustering.placement import Hierarchy
 from .settings import MethodSettings
-from .survey.head import Head
-from .survey.memory import Memory
 
 TEMPERATURE = 0.1  # turns a classifier's scores into probabilities
 LEVELS = ("target", "coarse", "fine")
@@ -27,13 +27,14 @@ Scan = Callable[[Ids, tuple[View, ...]], Iterator[tuple[Ids, Tensor]]]
 
 
 class Guide(NamedTuple):
-    """From a survey of frozen features."""
+    """What a clustering of frozen features gives a method to start from."""
 
     ids: Ids
-    targets: Tensor  # their probabilities of each category
-    head: Head  # for the classifier to start from
+    ranked: Tensor  # (those images, alternatives): their likeliest categories
+    chances: Tensor  # of those
+    head: Head
+    hierarchy: Hierarchy
     memory: Memory | None = None
-    counted: Ids | None = None  # the places in `ids` of the memory's rows
 
 
 class Categories(NamedTuple):

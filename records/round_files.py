@@ -30,7 +30,6 @@ class Inputs(BaseModel):
     anchors: dict[int, str] = {}  # unlabelled images that stand for a category, which stay the model's guesses
     ids: dict[str, str]  # of the classes, by name
     before: list[tuple[str, float] | None] = []  # the model's last category for each image, by name, and its confidence
-    continues: bool = False  # whether the round starts from `before`, since only labels were added
     used_names: list[str] = []  # which no new category may get
 
     @classmethod

@@ -8,7 +8,6 @@ from pathlib import Path
 
 from ...console import warn
 from ...errors import TaxoscopeError
-from ...records.config import Config
 from ...records.migrations.log import events_of
 from ...records.migrations.rounds import is_old
 from ...records.publishing import is_edited
@@ -34,13 +33,10 @@ def signature(files: Iterable[Path]) -> list[tuple[int, ...]]:
     return marks
 
 
-def survey_settings(config: Config, estimated: bool) -> tuple[object, ...]:
-    """Return the settings that two rounds must share, for one to go on from the other."""
-    return "auto" if estimated else config.classes, config.model, config.augment, config.seed
-
-
-def settings_of_round(run: DiscoveryRun) -> tuple[object, ...]:
-    return survey_settings(run.config(), run.record()["estimate"]["used"])
+def _settings_of(run: DiscoveryRun) -> tuple[object, ...]:
+    """Return the settings that two rounds must share, for one to stand in for the other."""
+    config = run.config()
+    return "auto" if run.record()["estimate"]["used"] else config.classes, config.model, config.augment, config.seed
 
 
 def _has_changed(folder: Path, current: Assignments) -> bool:
@@ -89,9 +85,9 @@ class Corrections:
         newest = next(rounds := iter(self._rounds()))
         if not self.said.upholds(newest.number):
             with suppress(TaxoscopeError):
-                settings = settings_of_round(newest.run)
+                settings = _settings_of(newest.run)
                 for round in rounds:
-                    if self.said.upholds(round.number) and settings_of_round(round.run) == settings:
+                    if self.said.upholds(round.number) and _settings_of(round.run) == settings:
                         return round if round.images.keys() == newest.images.keys() else rewound(newest, round)
         return newest
 

@@ -7,9 +7,9 @@ import numpy as np
 
 from ...data.ids import Ids
 from ...data.taxonomy import Taxonomy
+from ...inference.mixed import centres_of
 from ...inference.naming import is_unnamed
 from ...inference.rows import CONFIDENT, Assignment, Overlay, row_id
-from ...methods.survey.mixing import centres_of
 from .events import Event
 from .round import Round
 from .statements import Statements

@@ -8,7 +8,7 @@ import numpy as np
 
 from ...data.ids import Ids
 from ...data.taxonomy import Taxonomy
-from ...methods.survey.mixing import mixed_chances, unit
+from ...inference.mixed import mixed_chances, unit
 from ...records.migrations import rounds as old
 from ...records.round_files import Inputs, ModelAnswers, stored_arrays
 from ...records.rounds import DiscoveryRun

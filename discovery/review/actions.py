@@ -10,8 +10,8 @@ from ...data.ids import Ids
 from ...data.sources.tables import tidy
 from ...data.taxonomy import MAX_DEPTH, loosely
 from ...errors import TaxoscopeError
+from ...inference.mixed import halves, unit
 from ...inference.rows import CONFIDENT
-from ...methods.survey.mixing import halves, unit
 from ..annotations.events import Event
 from ..annotations.names import category_name, checked
 from ..annotations.replay import Assignments

@@ -11,7 +11,7 @@ from ..annotations.anchors import ANCHORS
 from ..annotations.replay import Assignments
 
 # For each term: its weight in the log-odds that the answer puts a photo right, and that the photo must be tapped out.
-# `python -m benchmarks.questions ... fit` fits them.
+# `python -m tools.fit_questions` fits them.
 WEIGHTS = {
     "constant": (0.15, -0.41),
     "single": (-1.44, 0.0),

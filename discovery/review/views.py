@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from ...data.ids import Ids
+from ...inference.mixed import MIXED
 from ...inference.self_check import verdict
-from ...methods.survey.mixing import MIXED
 from ..annotations.replay import Assignments
 from . import actions
 from .pictures import original

@@ -11,7 +11,7 @@ from ...data.shards import Shards
 from ...data.shards.derived import derived
 from ...data.sources.images import open_stored
 from ...data.taxonomy import Taxonomy
-from ...methods.survey.mixing import MIXED, mixed_chances, unit
+from ..mixed import MIXED, mixed_chances, unit
 from .subject import Subject
 
 MOST_CARDS, MOST_PHOTOS, MOST_DOUBTS = 400, 1200, 60

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ...data.taxonomy import Taxonomy
-from ...methods.survey.mixing import unit
+from ..mixed import unit
 from ..naming import matched_order
 from .layout import layout
 from .subject import Subject

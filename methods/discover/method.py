@@ -23,13 +23,14 @@ class Discover(Method):
     Settings, Classifier = DiscoverSettings, DiscoverNetwork
     can_collapse = False  # a survey's categories are settled, and one whose photos are all labelled wins no others
     final: DiscoverNetwork
-    targets: Tensor
-    rows: Tensor  # of `targets`, by image id
+    ranked: Tensor
+    chances: Tensor
+    rows: Tensor  # of those two, by image id
 
     def __init__(self, backbone: Backbone, settings: DiscoverSettings, context: Context) -> None:
         super().__init__(backbone, settings, context)
         assert context.guide
-        # It trains on the images that the survey saw, which in a large set are not all.
+        # It trains on the images that the survey saw, which leaves out junk and copies.
         seen = [np.intersect1d(ids, context.guide.ids) for ids in (self.pools.labelled, self.pools.unlabelled)]
         self.pools = pools = replace(self.pools, labelled=seen[0], unlabelled=seen[1])
         self.term_names, self.final = ["label", "survey"], DiscoverNetwork(backbone, settings, context.categories)
@@ -37,7 +38,8 @@ class Discover(Method):
         rows = np.zeros(len(pools.labels), np.int64)
         rows[context.guide.ids] = np.arange(len(context.guide.ids))
         self.register_buffer("rows", upload(rows, torch.device("cpu")), persistent=False)
-        self.register_buffer("targets", context.guide.targets, persistent=False)
+        self.register_buffer("ranked", context.guide.ranked, persistent=False)
+        self.register_buffer("chances", F.normalize(context.guide.chances.float(), p=1), persistent=False)
         view: View = "weak" if settings.finetune else "centre"
         labelled = context.batch_size // 4
         self.streams = {
@@ -55,8 +57,9 @@ class Discover(Method):
         network, ranks, (labelled, unlabelled) = self.final, self.context.ranks, batch.rows.values()
         whitened = network.whitened(network.centred(torch.cat([labelled.views[0], unlabelled.views[0]])))
         logits = network.logits(whitened) + network.log_prior
-        targets = self.targets[self.rows[torch.cat([labelled.ids, unlabelled.ids])]].float()
-        losses = F.cross_entropy(logits, targets, reduction="none").tensor_split([count := len(labelled.ids)])
+        own = self.rows[torch.cat([labelled.ids, unlabelled.ids])]
+        surprises = -logits.log_softmax(dim=1).gather(1, self.ranked[own])
+        losses = (surprises * self.chances[own]).sum(dim=1).tensor_split([count := len(labelled.ids)])
         terms = [
             loss.sum() * share * ranks.count / rows.total
             for loss, share, rows in zip(losses, self._shares.tolist(), (labelled, unlabelled), strict=True)

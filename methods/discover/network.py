@@ -9,11 +9,11 @@ from torch import Tensor, nn
 
 from ...errors import TaxoscopeError
 from ..backbones.building import Backbone, build_backbone, is_pretrained, tail_blocks
+from ..clustering.metric import metric_width
+from ..clustering.model import Memory, predict, upgraded_memory
+from ..clustering.placement import group_count
 from ..method import TEMPERATURE, Categories, Classifier, Guide, Weights
 from ..settings import DiscoverSettings, ModelSettings
-from ..survey.confidence import judge
-from ..survey.head import flattened, group_count, metric_width
-from ..survey.memory import Memory
 
 HIDDEN = 512
 LEAST_AFFINITY = 0.4  # to a group. Below it lies the group of leftovers, which have nothing in common.
@@ -43,7 +43,7 @@ class _Buffers(nn.Module):
 
 class DiscoverNetwork(Classifier):
     adaptation_views = ("centre",)
-    # The survey's `Head`, of which only the prototypes learn.
+    # The clustering's `Head` and `Hierarchy`, of which only the prototypes learn.
     centre: Tensor
     projection: Tensor
     sharpness: Tensor
@@ -76,15 +76,17 @@ class DiscoverNetwork(Classifier):
 
     @torch.no_grad()
     def start_from(self, guide: Guide) -> None:
-        for name, tensor in guide.head._asdict().items():
+        for name, tensor in (guide.head._asdict() | guide.hierarchy._asdict()).items():
             getattr(self, name).copy_(tensor)
         self.memory = guide.memory and _Buffers(guide.memory._asdict())
 
     def _load_from_state_dict(self, state_dict: dict[str, Tensor], prefix: str, *others: Any) -> None:
         """Only the stored memory knows its own size."""
-        stored = {name: state_dict.get(f"{prefix}memory.{name}") for name in Memory._fields}
-        if self.memory is None and (present := {name: part for name, part in stored.items() if part is not None}):
-            self.memory = _Buffers(present)
+        keys = [key for key in state_dict if key.startswith(f"{prefix}memory.")]
+        stored = upgraded_memory({key.rpartition(".")[2]: state_dict.pop(key) for key in keys})
+        state_dict |= {f"{prefix}memory.{name}": part for name, part in stored.items()}
+        if self.memory is None and stored:
+            self.memory = _Buffers(stored)
         super()._load_from_state_dict(state_dict, prefix, *others)
 
     def train(self, mode: bool = True) -> "DiscoverNetwork":
@@ -108,9 +110,9 @@ class DiscoverNetwork(Classifier):
         cosines = rows @ F.normalize(self.prototypes).T
         if self.memory:
             memory = Memory(*(getattr(self.memory, name) for name in Memory._fields))
-            logits, scores["unfamiliar"] = judge(memory, rows, logits, cosines)
-        else:
-            logits = flattened(logits, cosines, self.reach)
+            logits, scores["unfamiliar"], _ = predict(memory, rows, logits, cosines)
+        else:  # Format 1 has none. There an image far from every prototype keeps its category, with less confidence.
+            logits = logits * (self.reach / torch.maximum(1 - cosines.amax(dim=1, keepdim=True), self.reach)) ** 3
         _, coarse, fine = (features @ self.centroids.T).split(self._sizes, dim=1)
         scores |= {"target": logits * TEMPERATURE, "coarse": coarse, "fine": fine, "features": features}
         return scores | ({"nodes": logits.softmax(dim=1) @ self.ancestry} if self.ancestry.shape[1] else {})

@@ -15,9 +15,9 @@ from ...data.split import Pools
 from ...kernels.kmeans import Plan
 from ...kernels.neighbours import Index, nearest
 from ..backbones.building import Backbone
+from ..clustering.graph import sums_by
 from ..method import Context, Method, Outcome, Preparation, Scan
 from ..prototypes import own_features
-from ..survey.metric import sums_by
 from .guesses import VOTERS, Guesser
 from .network import SHARPNESS, SelfTrainingNetwork
 from .proposals import NEIGHBOURS, propose, whitening

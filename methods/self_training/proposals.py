@@ -7,7 +7,7 @@ from torch import Tensor
 from ...kernels.collectives import ALONE, Ranks
 from ...kernels.kmeans import Rows, kmeans
 from ...kernels.neighbours import nearest, search
-from ..survey.metric import sums_by
+from ..clustering.graph import sums_by
 
 SHRINKAGE = 0.3  # of the mean variance, however many labels there are
 NEIGHBOURS, CLOSEST = 20, 5

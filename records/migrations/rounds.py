@@ -159,10 +159,13 @@ def upgraded_survey(survey: Mapping[str, np.ndarray], run: DiscoveryRun) -> dict
         return dict(survey)
     images = len(run.shards().index)
     absent = {"limits": "null", "faults.quality": np.full(images, ""), "faults.copy_of": np.full(images, -1)}
+    ranked = (-(targets := survey["targets"])).argsort(axis=1, kind="stable")[:, :ALTERNATIVES]
     return {
         **absent,
         "counted": np.arange(len(survey["ids"])),
         **survey,
+        "ranked": ranked,
+        "chances": np.take_along_axis(targets, ranked, axis=1),
         "estimate": json.dumps(run.record()["estimate"]),
     }
 

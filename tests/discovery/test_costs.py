@@ -112,8 +112,8 @@ def test_a_signal_stops_it_and_the_survey_is_kept(alone, monkeypatch, capsys):
         signal.raise_signal(signal.SIGTERM)
         return survey(*arguments)
 
-    survey = surveying.survey
-    monkeypatch.setattr(surveying, "survey", interrupted)
+    survey = surveying.cluster
+    monkeypatch.setattr(surveying, "cluster", interrupted)
     with pytest.raises(Stopped):
         alone()
     assert "Surveying" in capsys.readouterr().err

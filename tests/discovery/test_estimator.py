@@ -18,7 +18,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from taxoscope import CategoryDiscovery, TaxoscopeError
-from taxoscope.methods.survey import sampling, sphere
+from taxoscope.discovery import sphere
 
 NUMBERS = np.array([7, 2, 40, 41, 42])  # of three known classes, and then of the new ones from the larger down
 SIZES = [30, 30, 30, 36, 24]
@@ -83,9 +83,8 @@ def test_rows_of_zeros_disturb_no_others():
     assert np.isfinite(model.confidence_).all()
 
 
-def test_more_rows_and_columns_than_a_survey_takes(monkeypatch):
-    monkeypatch.setattr(sampling, "MOST_UNLABELLED", 100)
-    monkeypatch.setattr(sampling, "MOST_OF_A_CLASS", 4)
+def test_more_rows_and_columns_than_set_the_scale(monkeypatch):
+    monkeypatch.setattr(sphere, "_FITTED", 100)
     monkeypatch.setattr(sphere, "MOST_COLUMNS", 48)
     assert CategoryDiscovery().fit_predict(*blobs(3000)[:2]).tolist() == TRUTH.tolist()
 

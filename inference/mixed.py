@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import expit
 
-# Of the terms in `terms`, so that their sum is log-odds. `python -m benchmarks.questions ... fit` fits them.
+# Of the terms in `terms`, so that their sum is log-odds. `python -m tools.fit_questions` fits them.
 WEIGHTS = {"constant": -4.84, "doubt": 3.26, "apart": 1.76, "balance": 2.37, "size": -0.37, "spread": 1.73}
 FEWEST = 6  # images that could show two kinds
 MIXED = 0.25  # the chance from which a category is called possibly mixed

@@ -1,4 +1,4 @@
-"""Features from any model, put on the sphere that a survey expects."""
+"""Features from any model, put on the sphere that the clustering expects."""
 
 import numpy as np
 import torch
@@ -6,11 +6,12 @@ from numpy.typing import NDArray
 from sklearn.utils.extmath import randomized_svd
 from torch import Tensor
 
-from ...data.ids import Ids
+from ..data.ids import Ids
 
 Rows = NDArray[np.floating]
 MOST_COLUMNS = 768  # the metric's time grows with their cube
 FEW_COLUMNS = 32
+_FITTED = 2**14  # rows, which are enough to set the scale. All rows are clustered.
 
 
 def _length_matters(rows: Rows, labels: Ids) -> bool:
@@ -25,20 +26,21 @@ def _length_matters(rows: Rows, labels: Ids) -> bool:
 
 
 class Sphere:
-    """A survey compares directions, which suits a network's features: their length says little.
+    """The clustering compares directions, which suits a network's features: their length says little.
 
     Other features, above all in few dimensions, can have two categories in one direction. Those are wrapped onto a
     sphere of one more dimension, by inverse stereographic projection, which keeps rows apart and round clusters round.
     """
 
     def __init__(self, rows: Rows, labels: Ids, seed: int) -> None:
-        self._largest = float(np.abs(rows).max())  # so that no square overflows
+        self._largest = float(max(rows.max(), -rows.min()))  # so that no square overflows
+        rows, labels = (both[:: len(rows) // _FITTED + 1] for both in (rows, labels))
         scaled = rows.astype(np.float64) / self._largest
         self._middle = scaled.mean(axis=0)
         lengths = np.linalg.norm(scaled - self._middle, axis=1)
-        self._radius = float(np.median(lengths[lengths > 0]))
+        self._radius = float(np.median(lengths[lengths > 0])) if lengths.any() else 1.0
         self._wrapped = _length_matters(scaled, labels)
-        # The survey centres too, but in float32, which would blur rows that lie close together far from the origin.
+        # The clustering centres too, but in float32, which would blur rows that lie close together far from the origin.
         points = self._points(rows)
         self._centre = points.mean(axis=0)
         points -= self._centre
@@ -58,5 +60,6 @@ class Sphere:
         return points
 
     def __call__(self, rows: Rows) -> Tensor:
-        points = (self._points(rows) - self._centre) / self._spread
-        return torch.from_numpy(points if self._axes is None else points @ self._axes).float()
+        chunks = (rows[start : start + _FITTED] for start in range(0, len(rows), _FITTED))
+        points = ((self._points(chunk) - self._centre) / self._spread for chunk in chunks)
+        return torch.cat([torch.from_numpy(own if self._axes is None else own @ self._axes).float() for own in points])

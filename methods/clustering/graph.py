@@ -1,0 +1,92 @@
+"""The neighbour graph, which every later stage reads, and the bursts in it. Rows have unit length."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+from torch import Tensor
+
+from ...kernels.neighbours import nearest
+from .tuning import Tuning
+
+ROUNDING = 1e-6  # The cosine distance that float32 leaves between equal rows.
+_CHANCE = 1e-4  # that two rows of one class are as close as a burst's frames
+_GATHERED = 2**18  # values at a time, which stay in a CPU's cache
+
+
+class Graph(NamedTuple):
+    rows: Tensor  # (rows, width)
+    neighbours: Tensor  # (rows, k), the nearest first
+    cosines: Tensor  # (rows, k)
+    sharpness: float  # The inverse temperature of `weights`.
+    weights: Tensor  # (rows, k), which sum to 1 in each row
+    labels: Tensor  # (rows,): the given classes, or -1
+    label_density: Tensor  # (rows,): the share of labelled rows within two steps
+
+
+def sums_by(groups: Tensor, values: Tensor, count: int) -> Tensor:
+    """Return the (count, ...) sums of the `values` of each group."""
+    return values.new_zeros(count, *values.shape[1:]).index_add_(0, groups, values)
+
+
+def cosines_with(rows: Tensor, others: Tensor, chosen: Tensor) -> Tensor:
+    """Return the (rows, k) cosines of each row with its `chosen` rows of `others`."""
+    if len(others) <= 32 * chosen.shape[1] or len(rows) * len(others) <= 2**21:  # A matrix product is then faster.
+        size = 2**22 // len(others) + 1
+        return torch.cat([(part @ others.T).gather(1, own) for part, own in zip(rows.split(size), chosen.split(size))])
+    size = (2**26 if rows.is_cuda else _GATHERED) // (chosen.shape[1] * rows.shape[1]) + 1
+    parts = zip(rows.split(size), chosen.split(size), strict=True)
+    return torch.cat([torch.linalg.vecdot(F.embedding(own, others), part[:, None]) for part, own in parts])
+
+
+def candidates_of(features: Tensor, tuning: Tuning) -> Tensor:
+    """Return the (rows, 3k) indices of each row's nearest others, about the mean. A lone row is its own neighbour."""
+    found = nearest(F.normalize(features - features.mean(dim=0)), 3 * tuning.neighbours, exact=False)
+    return found if len(features) > 1 else found.new_zeros(1, 1)
+
+
+def knn_graph(rows: Tensor, labels: Tensor, candidates: Tensor, tuning: Tuning) -> Graph:
+    """Keep those of each row's `candidates` that are nearest in the metric of `rows`."""
+    cosines, places = cosines_with(rows, rows, candidates).topk(min(tuning.neighbours, candidates.shape[1]))
+    sharpness = 1 / (tuning.vote_temperature * max(1e-3, 1 - float(cosines.mean())))
+    neighbours, weights = candidates.gather(1, places), (sharpness * cosines).softmax(dim=1)
+    near = (labels >= 0)[neighbours].float().mean(dim=1)
+    return Graph(rows, neighbours, cosines, sharpness, weights, labels, (near + near[neighbours].mean(dim=1)) / 2)
+
+
+def components(neighbours: Tensor, linked: Tensor) -> Tensor:
+    """Return each row's connected component, in the graph of those (rows, k) `neighbours` that are `linked`."""
+    ends = linked.nonzero()[:, 0].cpu(), neighbours[linked].cpu()
+    links = coo_array((np.ones(len(ends[0])), ends), shape=(len(neighbours),) * 2)
+    return torch.from_numpy(connected_components(links, directed=False)[1]).to(neighbours)
+
+
+def burst_radius(rows: Tensor, labels: Tensor, neighbours: Tensor, tuning: Tuning) -> float:
+    """Return the cosine distance within which two rows show one moment. In few dimensions, chance makes it smaller."""
+    local, order = rows - rows[neighbours[:, : tuning.neighbours // 2][:, -1]], labels.argsort(stable=True)
+    paired = (labels[order[1:]] == labels[order[:-1]]) & (labels[order[1:]] >= 0)
+    samples = [local, *[rows[order[1:][paired]] - rows[order[:-1][paired]]] * (int(paired.sum()) >= tuning.neighbours)]
+    usual = max(float(differences.norm(dim=1).median()) ** 2 / 2 for differences in samples)
+    scatter = (local.T @ local).double()
+    dimensions = float(scatter.trace() ** 2 / scatter.square().sum().clamp_min(1e-300))
+    return max(ROUNDING, usual * min(tuning.burst, _CHANCE ** (2 / max(1, dimensions))))
+
+
+def representatives(features: Tensor, labels: Tensor, candidates: Tensor, tuning: Tuning) -> Tensor:
+    """Return the row that stands for each row's burst: a labelled one if there is any. No label yields to another.
+
+    A chain of close rows that spreads wider than a burst is a dense class, and all of its rows count.
+    """
+    rows, count, near = F.normalize(features - features.mean(dim=0)), len(features), candidates[:, : tuning.neighbours]
+    radius, own = burst_radius(rows, labels, near, tuning), torch.arange(count, device=rows.device)
+    chains = components(near, 1 - cosines_with(rows, rows, near) < radius)
+    sizes = chains.bincount()
+    scatter = sizes - sums_by(chains, rows, len(sizes)).double().norm(dim=1) ** 2 / sizes
+    bursts = torch.where((scatter > (1.5 * radius + ROUNDING) * (sizes - 1))[chains], count + own, chains)
+    theirs = labels.new_full((2 * count,), -1).scatter_reduce_(0, bursts, labels, "amax")[bursts]
+    groups = (bursts * (count + 1) + torch.where(labels < 0, theirs, labels)).unique(return_inverse=True)[1]
+    first = torch.zeros_like(own).scatter_reduce_(0, groups, own + count * (labels < 0), "amin", include_self=False)
+    return first[groups] % count

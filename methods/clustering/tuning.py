@@ -1,0 +1,50 @@
+"""Every tuned number of the clustering. `python -m tools.fit_clustering` fits the weights."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+
+class Tuning(NamedTuple):
+    neighbours: int = 10  # of a row. They are chosen, in the learned metric, among three times as many.
+    burst: float = 0.2  # Rows within this share of the usual distance in a class are frames of one burst.
+    label_weight: float = 3.0  # of a labelled row against another, in the metric and in votes
+    label_evidence: float = 40  # The number of rows that the density of labels around a row counts as.
+    shrinkage: float = 0.5  # The share of the mean variance that whitening adds to every direction.
+    temperature: float = 0.07  # of the mixture, as a share of the mean distance of a row from its centre
+    vote_temperature: float = 0.25  # of the neighbours' weights, as a share of their mean distance
+    prior_power: float = 0.25  # of the categories' sizes, in the prior
+    least_odds: float = -0.55  # The log-odds of being a class that a new category needs.
+    first_odds: float = 0.8  # Unless one new category has these log-odds, nothing is new.
+    strictness: float = (
+        3.0  # If parts of the known classes have log-odds above 0, so many times those are asked on top.
+    )
+    tail_missed: float = 0.35  # Classes that go unfound, for each new category and each unit of the sizes' log spread.
+    unfamiliar: float = 0.04  # The share of the clustered rows that lie beyond the limit of familiarity.
+    label_noise: float = 0.02  # The share of labels that is expected to be wrong.
+    doubted: float = 0.25  # A label is doubted if another category is this likely to be right.
+    inertia: float = 1.0  # The precision of the prior that holds fitted weights, against what hidden labels show.
+    placed: float = 0.7  # The share of the new categories that is expected to hang under a true ancestor.
+    # Each of these logistic models gives log-odds, as the sum of its terms with these weights.
+    distinctness: Mapping[str, float] = {
+        "constant": 0.31,
+        "links": -0.71,
+        "purity": 0.89,
+        "no_labels": -0.48,
+        "likeness": -3.83,
+        "labels_near": -8.02,
+        "labels_expected": 0.59,
+        "size_fit": 0.66,
+        "share_new": 0.19,
+    }
+    confidence: Mapping[str, float] = {
+        "constant": -3.28,
+        "lead": 0.22,
+        "gap": 1.23,
+        "votes": 2.15,
+        "near_miss": -3.15,
+        "cohesion": 2.01,
+    }
+    placement: Mapping[str, float] = {"constant": -0.19, "nearest": 9.11, "nearest_outside": -8.12, "breadth": 0.66}
+
+
+TUNING = Tuning()
