@@ -8,7 +8,7 @@ install: .venv/installed
 
 .venv/installed: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --no-compile -e '.[$(EXTRA),dev]'
+	$(BIN)/python -m pip install --no-compile -e '.[$(EXTRA),names,dev]'
 	$(BIN)/python -m compileall -qq -j 0 .venv/lib || true  # on every core; a few files are for other Pythons
 	touch $@
 

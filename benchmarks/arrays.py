@@ -2,8 +2,10 @@
 
 python -m benchmarks.arrays            5,000 rows of 384, for which the target is 20 s on two cores
 python -m benchmarks.arrays accuracy   blobs of several widths, and the pixels of scikit-learn's digits
+python -m benchmarks.arrays size       20,000 and 200,000 rows of 384, beside Faiss's k-means
 """
 
+import resource
 import sys
 import time
 from typing import Any
@@ -16,7 +18,9 @@ from sklearn.metrics import confusion_matrix
 from taxoscope import CategoryDiscovery
 from taxoscope.evaluation.scores import score
 
+from .judging import found_classes
 from .measuring import report
+from .tasks import Task
 
 ROWS, WIDTH, TARGET_SECONDS = 5_000, 384, 20
 
@@ -59,5 +63,27 @@ def accuracy() -> dict[str, Any]:
     }
 
 
+def _at_size(count: int) -> dict[str, Any]:
+    """There is a class for every 200 rows. Half are known, and a tenth are new ones of 20 rows."""
+    import faiss
+
+    random, classes, rare = np.random.default_rng(0), count // 200, count // 2000
+    truth = np.append(np.arange(count - 20 * rare) % (classes - rare), np.arange(classes - rare, classes).repeat(20))
+    rows = random.standard_normal((classes, WIDTH), np.float32)[truth := random.permutation(truth)]
+    rows += random.standard_normal(rows.shape, np.float32)
+    labels, began = np.where((truth < classes // 2) & (random.random(count) < 0.1), truth, -1), time.perf_counter()
+    chosen, seconds = CategoryDiscovery().fit_predict(rows, labels), time.perf_counter() - began
+    peak, began = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20, time.perf_counter()
+    faiss.Kmeans(WIDTH, classes, niter=25, max_points_per_centroid=count).train(rows)
+    found = found_classes(Task("", rows, [], classes // 2, truth, labels), chosen)[0][-rare:]
+    figures = {"seconds": seconds, "over_k_means": seconds / (time.perf_counter() - began), "peak_gb": peak}
+    return figures | {"categories": int(chosen.max()) + 1, "rare_found": 100 * found.mean()}
+
+
+def size() -> dict[str, Any]:
+    small, large = _at_size(20_000), _at_size(200_000)
+    return {"20_000": small, "200_000": large, "growth": large["seconds"] / small["seconds"]}
+
+
 if __name__ == "__main__":
-    report(accuracy() if sys.argv[1:] == ["accuracy"] else speed())
+    report({"accuracy": accuracy, "size": size, "": speed}["".join(sys.argv[1:])]())

@@ -148,8 +148,8 @@ def draw(pool: Pool, source: str, shape: str, seed: int) -> Task:
 def unlike(cifar: Pool, source: str, seed: int) -> Task:
     """Tasks that are unlike the others. A quarter have no novel class.
 
-    `blobs` are tight, in 2 to 64 dimensions, and `noise` overlaps in 64, at times with one very common class. `digits` are scikit-learn's pixels.
-    `broad` are CIFAR's superclasses.
+    `blobs` are tight, in 2 to 64 dimensions, and `noise` overlaps in 64, at times with one very common class.
+    `digits` are scikit-learn's pixels. `broad` are CIFAR's superclasses.
     """
     random = np.random.default_rng(seed)
     count = 10 if source == "digits" else int(random.integers(4, 16))
@@ -188,7 +188,7 @@ def suite(pools: dict[str, Pool], shapes: list[str], seeds: range) -> Iterator[T
 
 
 def open_pools(folder: str, tuning: bool) -> dict[str, Pool]:
-    """`folder` has shards named as in `FIELDS`. Tuning draws on CIFAR's training images, and reports on its test ones."""
+    """`folder` has shards named as in `FIELDS`. Tuning takes CIFAR's training images, and reports its test ones."""
     pools = {name: open_pool(f"{folder}/{name}", 224) for name in FIELDS if name != "cifar"}
     small = open_pool(f"{folder}/cifar", 126, "train" if tuning else "test", 10_000)
     return {"caltech": pools["caltech"], "cifar": small, "related": small} | pools

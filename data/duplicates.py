@@ -2,8 +2,8 @@
 
 Two images are copies if their thumbnails differ nowhere by more than their compression and their sizes explain. The
 largest difference decides, not the mean, so a small animal tells two frames of one scene apart. A copy also keeps its
-proportions. Two JPEGs of one size and one compression are more often a camera's two frames than a photo and its copy, so
-they must be all but equal.
+proportions. Two JPEGs of one size and one compression are more often a camera's two frames than a photo and its copy,
+so they must be all but equal.
 """
 
 import hashlib
@@ -108,11 +108,12 @@ class _Search:
         across, down = _smoothers()[pixels.astype(int).clip(max=4 * _CELLS).T]
         differences = ours["luma"].astype(np.float32) - theirs["luma"]
         gaps = np.abs(down @ differences @ across.transpose(0, 2, 1))
+        allowed = _SAME_EXPOSURE + 0.1 * ours["luma"].std(axis=(1, 2))  # Two specks on white differ little, too.
         other_frame = one_source[likely] & (ours["step"] > 0) & ((differences**2).mean(axis=(1, 2)) > _SAME_EXPOSURE**2)
         copies[likely] = (
             ~other_frame
             & ((gaps - edges * _contrast(np.maximum(ours["luma"], theirs["luma"]))).max(axis=(1, 2)) <= slack)
-            & ((gaps**2).mean(axis=(1, 2)) <= _mean_slack(slack) ** 2)
+            & ((gaps**2).mean(axis=(1, 2)) <= np.minimum(_mean_slack(slack), allowed) ** 2)
             & (np.abs(ours["chroma"].astype(np.int16) - theirs["chroma"]).max(axis=(1, 2, 3)) <= slack)
         )
         return copies

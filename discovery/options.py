@@ -12,7 +12,7 @@ from ..errors import TaxoscopeError
 from ..inference.devices import best_device
 from ..records.config import Config
 from ..records.migrations.rounds import options_of
-from ..records.round_files import Options
+from ..records.round_files import Inputs, Options
 from ..records.rounds import DiscoveryRun
 from ..storage import write_json
 from ..trainer import recipes
@@ -20,6 +20,7 @@ from ..trainer.tracking.names import as_typed
 from ..urls import without_secrets
 from .annotations.table_edits import is_issued
 from .annotations.tables import is_edits
+from .suggestions.candidates import Candidates, read_candidates
 
 NONE, DEFAULT = "none", "default"  # the values that drop a kept option, and a kept setting
 GPU_BACKBONE = "facebook/dinov2-base"  # in place of the recipe's, which suits a CPU
@@ -40,6 +41,7 @@ class Arguments(NamedTuple):
     path_column: str | None = None
     label_column: str | None = None
     keep_classes: Sequence[str] = ()
+    names: Path | None = None
 
 
 def default_backbone() -> dict[str, str]:
@@ -72,7 +74,8 @@ class ResolvedOptions:
         last = next((past for past in run.newest_first() if past.started), None)
         if run.options_file.exists():
             kept = Options.load(run.options_file)
-            kept.labels, kept.taxonomy = (_beside(run, kept.run, noted) for noted in (kept.labels, kept.taxonomy))
+            files = kept.labels, kept.taxonomy, kept.names
+            kept.labels, kept.taxonomy, kept.names = (_beside(run, kept.run, noted) for noted in files)
         else:
             kept = options_of(run, last, recipes.load("discover").flat()) if last else Options()
         self._typed = recipes.settings_in(given.overrides)
@@ -95,10 +98,12 @@ class ResolvedOptions:
             self.passed_back = named if is_edits(named) or is_issued(named) else None
         self.keeps_table = kept.labels is not None and given.labels in (None, self.passed_back)
         self.keeps_tree = kept.taxonomy is not None and given.taxonomy is None
+        self.keeps_names = kept.names is not None and given.names is None
         self.options = Options(
             run=str(run.folder.resolve()),
             labels=kept.labels if self.keeps_table else self._noted(None if self.passed_back else given.labels),
             taxonomy=kept.taxonomy if self.keeps_tree else self._noted(given.taxonomy, "tree_{}.csv"),
+            names=kept.names if self.keeps_names else self._noted(given.names, "tree_{}.csv"),
             skip_bad=kept.skip_bad if given.skip_bad is None else given.skip_bad,
             label_level=kept.label_level if given.label_level is None else _level(given.label_level),
             label_key=_over(given.label_key, kept.label_key),
@@ -114,6 +119,13 @@ class ResolvedOptions:
         self.table = self._file(self.options.labels, self.keeps_table, given.labels)
         self.tree = self._file(self.options.taxonomy, self.keeps_tree, given.taxonomy)
         self.config = self._configured()
+        self.candidates = Candidates({})
+        if self.options.names and (run.folder / self.options.names).exists():
+            self.candidates = read_candidates(run.folder / self.options.names)
+        elif self.options.names and last and last.inputs_file.exists():
+            say(f"{run.folder / self.options.names} has gone, so the run's own copy of it is used.")
+            self.candidates = Candidates(Inputs.load(last.inputs_file).candidates)
+            self.keeps_tree |= self.options.taxonomy is None and any(self.candidates.parents.values())
 
     def _noted(self, path: Path | None, pattern: str | None = None) -> str | None:
         if path is None or str(path) == NONE:
@@ -158,7 +170,8 @@ class ResolvedOptions:
         options, given, kept = self.options, self.given, dict[str, str]()
         for flag, noted, keeps in (
             ("--labels", options.labels, self.keeps_table),
-            ("--taxonomy", options.taxonomy, self.keeps_tree),
+            ("--taxonomy", options.taxonomy, self.keeps_tree and options.taxonomy is not None),
+            ("--names", options.names, self.keeps_names),
         ):
             kept |= {f"{flag} {self._run.folder / noted}" if noted else flag: f"{flag} {NONE}"} if keeps else {}
         if options.label_level and given.label_level is None:

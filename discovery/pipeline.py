@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -31,6 +32,8 @@ from .findings import Findings
 from .reporting import write_outputs
 from .scanning import scan_shards
 from .sharing import keep_backbone, kept_backbone
+from .suggestions.encoder import Encoder
+from .suggestions.suggesting import FoundCategories, Suggestions, suggest
 from .surveying import surveyed
 
 ToldToStop = Callable[[], bool]
@@ -75,6 +78,26 @@ def _untrained(job: Job, group: Group, backbone: Backbone, loader: Loader, told_
         yield model
 
 
+def _suggested(
+    job: Job, inputs: Inputs | None, findings: Findings, group: Group, told_to_stop: ToldToStop
+) -> Suggestions:
+    if not (inputs and inputs.candidates and findings.memory):
+        return Suggestions([], [], [])
+    assert isinstance(job.config.method, DiscoverSettings)
+    pools, ids = job.split.pools, findings.ids[findings.counted]
+    names, model = [*pools.known, *findings.names.tolist()], (findings.head, findings.memory)
+    found = FoundCategories(names, len(pools.known), job.shards, ids, *model, pools.tree, findings.hierarchy.ancestry)
+    parents = {child: parent for parent, child in job.shards.manifest.taxonomy or ()} if not job.split.drawn else {}
+    candidates = {name: parent or parents.get(name, "") for name, parent in inputs.candidates.items()}
+    return suggest(Encoder(job.config.method.text_model, group.device, told_to_stop), found, candidates)
+
+
+def _placed_by_text(findings: Findings, parents: list[str], ancestry: list[list[float]]) -> Findings:
+    known = findings.hierarchy.ancestry[: len(findings.hierarchy.ancestry) - len(parents)]
+    hierarchy = findings.hierarchy._replace(ancestry=torch.cat([known, torch.tensor(ancestry)]))
+    return findings._replace(parents=np.array(parents, str), hierarchy=hierarchy)
+
+
 def _answers(
     job: Job, inputs: Inputs, findings: Findings, description: Description, assigned: Assigned
 ) -> ModelAnswers:
@@ -114,6 +137,10 @@ def run_round(job: Job, group: Group, told_to_stop: ToldToStop) -> None:
         inputs = _inputs(job, run) if group.first else None
         backbone, loader = _embedded(job, run, group, told_to_stop)
         findings = surveyed(job, run, group, loader)
+        suggestions, homes, ancestry = group.control.on_first(
+            partial(_suggested, job, inputs, findings, group, told_to_stop)
+        )
+        findings = _placed_by_text(findings, homes, ancestry) if homes else findings
         classes = job.config.classes if isinstance(job.config.classes, int) else findings.estimate["classes"]
         config = job.config.model_copy(update={"classes": max(classes, job.config.method.fewest_classes)})
         job = job._replace(config=config, estimate=findings.estimate, guide=findings.guide())
@@ -133,7 +160,8 @@ def run_round(job: Job, group: Group, told_to_stop: ToldToStop) -> None:
                 if run.mark_file.exists():  # It is a round of `discover`, which may be followed by more.
                     cache = model.loader.cached
                     keep_backbone(run, config, model.classifier.backbone, cache.name if cache else None)
-                (answers := _answers(job, inputs, findings, description, assigned)).save(run.answers_file)
+                answers = _answers(job, inputs, findings, description, assigned)
+                answers._replace(suggestions=np.array(suggestions, str).reshape(-1, 4)).save(run.answers_file)
                 append_events(
                     run.log_file, [Event(origin="round", round=inputs.round, categories=answers.ids.tolist())]
                 )

@@ -51,7 +51,7 @@ class Plan:
     ) -> Taxonomy | None:
         """Return the given tree after the moves, with a leaf for each class and for no new category.
 
-        A learned tree in which something was moved counts as given.
+        Without one, a tree of --names serves. A learned tree in which something was moved counts as given.
         """
         current, classes = self._current, self._classes
         last = next((past.photos for past in run.newest_first() if past.photos.exists()), None)
@@ -59,6 +59,8 @@ class Plan:
             tree = Taxonomy.named(str(options.tree))
         elif edges := (options.keeps_tree and last and Shards(str(last)).manifest.taxonomy) or own_edges:
             tree = Taxonomy(edges)
+        elif options.candidates.tree:
+            tree = options.candidates.tree
         elif current and current.moves:
             tree = current.tree
         else:
@@ -87,7 +89,7 @@ class Plan:
         )
         return Taxonomy(moved.edges, tree.source)
 
-    def inputs(self, images: Sequence[int], shards: Shards) -> Inputs:
+    def inputs(self, images: Sequence[int], shards: Shards, candidates: dict[str, str]) -> Inputs:
         """Return the round's inputs, for shards that hold these of the scan's `images`."""
         classes, contents, before = self._classes, [self._scan.contents[image] for image in images], []
         if current := self._current:
@@ -109,5 +111,6 @@ class Plan:
             anchors={place: self.anchors[image] for place, image in enumerate(images) if image in self.anchors},
             ids=classes,
             before=before,
+            candidates=candidates,
             used_names=sorted(filter(is_unnamed, self.said.used_names)),
         )

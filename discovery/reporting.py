@@ -61,6 +61,7 @@ def _corrected(subject: Subject, current: Assignments) -> Subject:
         doubts=[Doubt(n, places[current.category[n]], places[other], p) for n, (other, p) in current.doubts.items()],
         mixed=np.isin(order, current.became[round.mixed >= MIXED]),
         placed={name: chance for name, chance in placed.items() if chance >= 0 and name not in current.moves},
+        suggestions={current.names[number]: own for number, own in current.suggestions.items()},
         paths=current.paths,
     )
 

@@ -134,7 +134,7 @@ def _task(shards: Shards, inputs: Inputs, same: dict[str, str]) -> object:
             zip(shards.paths(), inputs.contents, shards.index["label"], strict=True)
         )
     ]
-    return sorted(images), manifest.taxonomy, manifest.skipped
+    return sorted(images), manifest.taxonomy, manifest.skipped, inputs.candidates
 
 
 def _is_round(past: DiscoveryRun, fresh: "_Fresh", corrections: Corrections) -> bool:
@@ -164,7 +164,8 @@ def _plan(
     options: ResolvedOptions, run: DiscoveryRun, corrections: Corrections, ranks: int, stack: ExitStack
 ) -> _Fresh:
     name, kept, pool, table = options.given.name, options.options, None, None
-    if is_shards(name) and (kept.labels, kept.taxonomy, kept.label_level, kept.label_key) == (None,) * 4:
+    changing = kept.labels, kept.taxonomy, kept.label_level, kept.label_key, options.candidates.tree
+    if is_shards(name) and all(option is None for option in changing):
         if tars := (shards := Shards(name)).tars:
             tars.check()
         _identify(corrections, scan := scan_shards(shards), lambda image: shards.read(np.array([image]))[0])
@@ -187,7 +188,8 @@ def _plan(
     if (labels < 0).any():
         options.allow_for(len(np.unique(labels[labels >= 0])))
     job = prepare(options.config, shards.location if pool else name, run.staging / "check", ranks)
-    return _Fresh(job, plan.inputs(pool.packed if pool else range(len(scan.paths)), shards), pool, table)
+    images = pool.packed if pool else range(len(scan.paths))
+    return _Fresh(job, plan.inputs(images, shards, options.candidates.parents), pool, table)
 
 
 def _begin(run: DiscoveryRun, fresh: _Fresh, corrections: Corrections) -> None:
@@ -265,6 +267,11 @@ def open_round(arguments: Arguments, run: DiscoveryRun, ranks: int) -> Job:
     """Return the job of the present round, or of a new one. Nothing changes until the input has passed every check."""
     options = ResolvedOptions(arguments, run)
     options.announce()
+    if options.candidates.parents:
+        from .suggestions.encoder import locate
+
+        assert isinstance(options.config.method, DiscoverSettings)
+        locate(options.config.method.text_model)
     try:
         shutil.rmtree(run.staging, ignore_errors=True)
         run.staging.mkdir()

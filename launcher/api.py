@@ -180,6 +180,7 @@ def discover(
     *,
     labels: Location | None = None,
     taxonomy: Location | None = None,
+    names: Location | None = None,
     skip_bad: bool | None = None,
     label_level: int | str | None = None,
     label_key: str | None = None,
@@ -195,7 +196,8 @@ def discover(
     The same call resumes. With other photos, labels or settings it starts a new round, and keeps the last.
 
     Options and settings that an earlier call gave still hold. To drop one, give `"none"` as `labels`, `taxonomy`,
-    `label_level`, `label_key`, a column or `keep_classes`, `False` as `skip_bad`, or `"default"` as a setting's value.
+    `names`, `label_level`, `label_key`, a column or `keep_classes`, `False` as `skip_bad`, or `"default"` as a
+    setting's value.
 
     `dry_run` only says what would be read, and returns nothing of use.
     """
@@ -215,6 +217,7 @@ def discover(
         path_column,
         label_column,
         _names(keep_classes),
+        _path(names),
     )
     if dry_run:
         preview(given, home)

@@ -186,6 +186,9 @@ def discover(
         Path | None, Option(metavar="FILE", help="A table of path and label, or an edited assignments.csv.")
     ] = None,
     taxonomy: Tree = None,
+    names: Annotated[
+        Path | None, Option(metavar="FILE", help="Names to suggest for new categories: one on each line, or a tree.")
+    ] = None,
     skip_bad: Annotated[
         bool | None, Option("--skip-bad/--no-skip-bad", help="Record unreadable images and go on.")
     ] = None,
@@ -209,7 +212,7 @@ def discover(
     from ..records.rounds import DiscoveryRun
 
     options: dict[str, Any] = {"labels": labels, "taxonomy": taxonomy, "skip_bad": skip_bad, "nproc": nproc}
-    options |= {"label_level": label_level, "label_key": label_key, "dry_run": dry_run}
+    options |= {"label_level": label_level, "label_key": label_key, "dry_run": dry_run, "names": names}
     options |= {"path_column": path_column, "label_column": label_column, "keep_classes": keep_class or ()}
     run = _needed(run, dry_run, "--run DIR, a folder for the results")
     with redirect_stderr(sys.stdout) if dry_run else nullcontext():
@@ -226,6 +229,8 @@ def discover(
     _show(
         f"Report       {found.report_file}\nAssignments  {found.assignments_file}\nTaxonomy     {found.taxonomy_file}"
     )
+    if found.suggestions_file.exists():
+        _show(f"Suggestions  {found.suggestions_file}")
     if not results["images"]:
         _show(f"To name the new categories and correct mistakes: {shlex.join(['taxoscope', 'review', str(run)])}")
 

@@ -212,6 +212,8 @@ class DiscoverSettings(MethodSettings):
     name: Literal["discover"] = "discover"
     finetune: bool = False
     """Train the head and `model.train_blocks`, for `train.steps` or else 300. It runs the backbone, so wants a GPU."""
+    text_model: str = "timm/ViT-B-16-SigLIP"
+    """The OpenCLIP model that matches `--names` to the new categories: a Hugging Face id or a folder."""
     fewest_classes: ClassVar[int] = 1
     needs_guide: ClassVar[bool] = True
 

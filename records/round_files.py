@@ -31,6 +31,7 @@ class Inputs(BaseModel):
     ids: dict[str, str]  # of the classes, by name
     before: list[tuple[str, float] | None] = []  # the model's last category for each image, by name, and its confidence
     used_names: list[str] = []  # which no new category may get
+    candidates: dict[str, str] = {}  # the names to suggest, each with its parent or ""
 
     @classmethod
     def of_shards(cls, shards: Shards, round: int, contents: list[str], labels: list[str]) -> "Inputs":
@@ -82,6 +83,7 @@ class ModelAnswers(NamedTuple):
     chances: np.ndarray  # of those
     doubts: np.ndarray  # rows of a labelled image, a likelier category and its chance, the likeliest mistake first
     knows_labels: np.ndarray  # one flag: whether `predict` gives a photo of a class's folder that label
+    suggestions: np.ndarray = np.zeros((0, 4), str)  # rows of a category's name, a name for it, its parent and a score
 
     def save(self, path: Path) -> None:
         save_arrays(path, self._asdict())
@@ -99,6 +101,7 @@ class Options(BaseModel):
     run: str | None = None  # where the run's folder was
     labels: str | None = None
     taxonomy: str | None = None
+    names: str | None = None
     skip_bad: bool = False
     label_level: int | None = None
     label_key: str | None = None

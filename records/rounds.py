@@ -20,7 +20,7 @@ class DiscoveryRun(Run):
         self.data = data
         self.photos, self.inputs_file = folder / ".photos", folder / ".inputs.json"
         self.survey_file, self.answers_file = folder / "survey.npz", folder / ".answers.npz"
-        self.skipped_file = folder / "skipped.csv"
+        self.skipped_file, self.suggestions_file = folder / "skipped.csv", folder / "suggestions.csv"
         # These tables show the current answer, and people edit them.
         self.assignments_file, self.doubts_file = folder / "assignments.csv", folder / "doubtful_labels.csv"
         self.edits_file, self.moves_file = folder / "edits.csv", folder / "moves.csv"

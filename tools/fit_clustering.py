@@ -3,7 +3,8 @@
 python -m tools.fit_clustering FIELDS OUT.json
 
 FIELDS is as for `benchmarks.discovery`. OUT.json gets the weights that are fitted to every field, under `all`, and
-under each field's name those that never saw it. The examples follow today's weights, so a large change needs two passes.
+under each field's name those that never saw it. The examples follow today's weights, so a large change needs
+two passes.
 """
 
 import json

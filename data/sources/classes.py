@@ -15,7 +15,7 @@ from .tables import has_columns, read_lines, read_table, respell, tidy
 LEFT_OUT = -2  # the label of an image whose class is not wanted
 
 
-def _read_list(path: Path) -> list[tuple[str, str]]:
+def read_list(path: Path) -> list[tuple[str, str]]:
     """Ids, where there are any, and names: one name a line, or a table with a `class` column and perhaps an `id`."""
     if has_columns(path, "id", "class"):
         rows = [(number, name) for _, (number, name) in read_table(path, ("id", "class")) if name]
@@ -81,7 +81,7 @@ def choose_classes(source: Source, listed: Path | None) -> list[str]:
     if listed is None:
         names = [*source.order, *sorted(found, key=lambda name: (int(name) if numbered else 0, name))]
     else:
-        rows = _read_list(listed)
+        rows = read_list(listed)
         names = [name for _, name in rows]
         if found and numbered and found.keys().isdisjoint(names) and not all(name.isdecimal() for name in names):
             found = _name_numbers(found, rows, listed)

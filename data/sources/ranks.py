@@ -23,9 +23,14 @@ def _ranks_in(cells: list[str]) -> list[int]:
     return [place for place, cell in enumerate(cells) if _RANK.fullmatch(cell)]
 
 
+def names_ranks(path: Path) -> Header | None:
+    """Return the first line that names two ranks."""
+    return find_header(path, lambda cells: len(_ranks_in(cells)) > 1)
+
+
 def _header(path: Path) -> Header | None:
     """The first line that names two ranks, or else the first that is as wide as any."""
-    if named := find_header(path, lambda cells: len(_ranks_in(cells)) > 1):
+    if named := names_ranks(path):
         return named
     widths = [2]
     find_header(path, lambda cells: widths.append(sum(map(bool, cells))))

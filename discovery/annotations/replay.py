@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,6 +14,12 @@ from ...inference.rows import CONFIDENT, Assignment, Overlay, row_id
 from .events import Event
 from .round import Round
 from .statements import Statements
+
+
+class Suggestion(NamedTuple):
+    name: str
+    parent: str
+    score: float
 
 
 def replay(round: Round, events: Sequence[Event]) -> "Assignments":
@@ -136,6 +143,17 @@ class Assignments:
             unchanged = self.labelled[image] and self.category[image] == self.became[round.issued[image]]
             if unchanged and other != self.category[image] and round.inputs.contents[image] not in self.said.confirmed:
                 found[image] = other, chance
+        return found
+
+    @cached_property
+    def suggestions(self) -> dict[int, list[Suggestion]]:
+        """The names that are suggested for each category that is still new, the best first."""
+        found, round = dict[int, list[Suggestion]](), self.round
+        for issued, name, parent, score in round.model.suggestions.tolist():
+            category = int(self.became[own := round.names.index(issued)])
+            if self.is_new(category) and self.sizes[category] and self.origin(category) == own:
+                home = parent or self.parent(name if name in self.tree.leaves else self.names[category])
+                found.setdefault(category, []).append(Suggestion(name, home, float(score)))
         return found
 
     @cached_property

@@ -52,7 +52,7 @@ def publish_corrections(run: DiscoveryRun, current: Assignments) -> None:
 
 
 def publish_answers(run: DiscoveryRun, current: Assignments) -> None:
-    """Write the assignments, the doubtful labels and, unless someone is editing it, the tree."""
+    """Write the assignments, the doubtful labels, the suggested names and, unless someone is editing it, the tree."""
     with publishing(run.assignments_file) as scratch:
         write_assignments(scratch, current.rows())
     doubts = (
@@ -62,6 +62,13 @@ def publish_answers(run: DiscoveryRun, current: Assignments) -> None:
     _publish(run.doubts_file, ("path", "label", "suggestion", "confidence", "id"), doubts)
     if not is_edited(run.taxonomy_file):
         _publish(run.taxonomy_file, _EDGES, current.edges())
+    if current.round.inputs.candidates:
+        suggested = ((current.names[n], own) for n, names in current.suggestions.items() for own in names)
+        rows = ((category, name, parent, f"{score:.4f}") for category, (name, parent, score) in suggested)
+        _publish(run.suggestions_file, ("category", "name", "parent", "score"), rows)
+    elif last_written(run.suggestions_file).exists() and not is_edited(run.suggestions_file):
+        for path in (run.suggestions_file, last_written(run.suggestions_file)):
+            path.unlink(missing_ok=True)
 
 
 def forgetting(table: Path, current: Assignments, moves: bool) -> Event | None:

@@ -141,6 +141,17 @@ def rename(current: Assignments, old: str, typed: str) -> Change:
     return Change(Event(text=f"Merged {old} into {name}" if merged else f"Named {old} {name}", names=names), name)
 
 
+def accept(current: Assignments, old: str, name: str) -> Change:
+    """Give a new category one of its suggested names, and that name's place in the tree."""
+    parents = {own.name: own.parent for own in current.suggestions.get(number_of(current, old), ())}
+    if name not in parents:
+        raise TaxoscopeError(f"{old!r} {_ELSEWHERE}")
+    change = rename(current, old, name)
+    if change.category not in current.tree.index and parents[name] != current.parent(old):
+        change.event.moves = place(current, old, parents[name]).event.moves
+    return change
+
+
 def two_parts(current: Assignments, name: str) -> tuple[Ids, Ids]:
     """Return the photos that would stay and those that would leave, each with the most typical first.
 

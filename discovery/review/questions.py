@@ -1,5 +1,6 @@
 """The next best questions: those whose answers are expected to put most photos right."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
@@ -15,9 +16,14 @@ class Question(NamedTuple):
     photos: list[int]
     categories: list[int]  # that the photos are in
     worth: float  # photos that the answer is expected to put right, for its effort
+    name: str = ""  # that is suggested for both of a pair
 
 
 def _candidates(current: Assignments) -> Iterator[Question]:
+    holders = {name: number for name, number in current.numbers.items() if current.sizes[number]}
+    for category, ((name, *_), *_) in current.suggestions.items():
+        if (other := holders.setdefault(name, category)) != category:
+            yield Question("same", [], [category, other], math.inf, name)
     for found in groups(current):
         kind: Literal["photo", "group"] = "group" if found.photos.shape[1] > 1 else "photo"
         for photos, worth in zip(found.photos.tolist(), found.worth.tolist(), strict=True):

@@ -21,7 +21,7 @@ from .views import Json
 
 class Action(BaseModel):
     stamp: str
-    kind: Literal["move", "confirm", "reject", "rename", "split", "apart", "place", "skip", "undo", "redo"]
+    kind: Literal["move", "confirm", "reject", "rename", "accept", "split", "apart", "place", "skip", "undo", "redo"]
     photos: list[int] = []
     staying: list[int] = []
     odd: list[int] = []  # tapped out of a group
@@ -53,9 +53,9 @@ def _decide(action: Action, current: Assignments, seen: Assignments) -> Change:
             return actions.confirm(current, photos)
         case "reject", [_, *_] as photos, _, _:
             return actions.reject(current, photos)
-        case "rename", _, [old], str(to):
+        case "rename" | "accept", _, [old], str(to):
             actions.require_unmerged(current, seen, old, to)
-            return actions.rename(current, old, to)
+            return (actions.rename if action.kind == "rename" else actions.accept)(current, old, to)
         case "split", [_, *_] as photos, [old], to:
             return actions.split(current, old, photos, action.staying, to)
         case "apart", _, [_, _] as names, _:

@@ -9,7 +9,7 @@ from typing import Any
 from ...records.rounds import DiscoveryRun
 from ..annotations.replay import Assignments
 
-_STAGES = {"Found ": 0.3, "Embedding ": 0.4, "Surveying ": 0.55, "Estimated ": 0.8}  # how far a round is at each line
+_STAGES = {"Found ": 0.3, "Embedding ": 0.4, "Clustering ": 0.55, "Estimated ": 0.8}  # how far a round is at each line
 
 
 class Update:

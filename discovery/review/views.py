@@ -60,6 +60,7 @@ def overview(session: ReviewSession) -> Json:
             "doubtful": int(doubtful[number]),
             "mixed": number in mixed,
             "placed": None if name in current.moves else placed.get(name),
+            "suggestions": [own._asdict() for own in current.suggestions.get(number, ())],
         }
         for number, name in enumerate(current.names)
         if current.sizes[number]
@@ -140,7 +141,8 @@ def _examples(current: Assignments, category: int, count: int) -> Json:
 
 def _posed(current: Assignments, question: Question) -> Json:
     if question.kind == "same":
-        return {"kind": "same", "categories": [_examples(current, number, SAMPLE) for number in question.categories]}
+        sides = [_examples(current, number, SAMPLE) for number in question.categories]
+        return {"kind": "same", "categories": sides, "name": question.name}
     chances = current.chances(np.array(question.photos)).sum(axis=0)
     likeliest = [number for number in (-chances).argsort().tolist() if current.sizes[number] and chances[number]][:3]
     # The model has no chances for a category that was typed since its round, so the nearest such is offered too.

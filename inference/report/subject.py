@@ -32,5 +32,6 @@ class Subject(NamedTuple):
     doubts: Sequence[Doubt] = ()
     mixed: np.ndarray | None = None  # whether each category may be two kinds
     placed: Mapping[str, float] = {}  # the chance that a new category's parent in a given tree is right
+    suggestions: Mapping[str, Sequence[tuple[str, str, float]]] = {}  # names for a category, with parents and scores
     paths: Sequence[str] = ()  # where the photos are now
     commands: Sequence[str] = ()  # to review the run, and to start its next round

@@ -50,7 +50,7 @@ class Pretrained(NamedTuple):
     description: dict[str, Any]  # timm's `pretrained_cfg`, with the weights under `state_dict`
 
 
-def _files_on_hub(hub_id: str) -> set[str]:
+def files_on_hub(hub_id: str) -> set[str]:
     """In a thread, since the client's timeout covers neither DNS nor a host's many addresses."""
     answer: Future[huggingface_hub.ModelInfo] = Future()
 
@@ -114,7 +114,7 @@ def _locate(backbone: str) -> tuple[Path, dict[str, Any] | None]:
         if known := _timms_config(hub_id):
             return weights, known
     try:
-        listed = _files_on_hub(hub_id)
+        listed = files_on_hub(hub_id)
         # One by one, since a snapshot needs a listing that some mirrors lack.
         # The weights come last, so that a cache with them has the rest.
         wanted = [

@@ -36,7 +36,8 @@ def cosines_with(rows: Tensor, others: Tensor, chosen: Tensor) -> Tensor:
     """Return the (rows, k) cosines of each row with its `chosen` rows of `others`."""
     if len(others) <= 32 * chosen.shape[1] or len(rows) * len(others) <= 2**21:  # A matrix product is then faster.
         size = 2**22 // len(others) + 1
-        return torch.cat([(part @ others.T).gather(1, own) for part, own in zip(rows.split(size), chosen.split(size))])
+        parts = zip(rows.split(size), chosen.split(size), strict=True)
+        return torch.cat([(part @ others.T).gather(1, own) for part, own in parts])
     size = (2**26 if rows.is_cuda else _GATHERED) // (chosen.shape[1] * rows.shape[1]) + 1
     parts = zip(rows.split(size), chosen.split(size), strict=True)
     return torch.cat([torch.linalg.vecdot(F.embedding(own, others), part[:, None]) for part, own in parts])

@@ -59,7 +59,7 @@ def breadths(tree: Taxonomy, known: tuple[str, ...]) -> Tensor:
 
 
 def placement_terms(cosines: Tensor, members: Tensor, breadth: Tensor) -> dict[str, Tensor]:
-    """Return the (nodes,) terms of the log-odds that a category with these (known classes,) `cosines` lies under each."""
+    """Return the terms of the log-odds that a category with these `cosines` to the classes lies under each node."""
     return {
         "constant": torch.ones_like(breadth),
         "nearest": torch.where(members, cosines[:, None], -1).amax(dim=0),
@@ -111,7 +111,7 @@ def consistent(tree: Taxonomy, chances: Tensor) -> Tensor:
 
 
 def ancestry_of(tree: Taxonomy, known: tuple[str, ...], centroids: Tensor, tuning: Tuning = TUNING) -> Tensor:
-    """Return (categories, nodes): the chance that each lies under a node, by its likeness to the known classes there."""
+    """Return (categories, nodes): the chance that each lies under a node, by its likeness to the classes there."""
     members, new = lineages(tree, known), torch.zeros(len(centroids) - len(known), len(tree.names))
     if known:
         nodes = members.any(dim=0).index_fill(0, torch.tensor([0, *(tree.index[name] for name in known)]), False)

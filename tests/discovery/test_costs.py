@@ -116,8 +116,8 @@ def test_a_signal_stops_it_and_the_survey_is_kept(alone, monkeypatch, capsys):
     monkeypatch.setattr(surveying, "cluster", interrupted)
     with pytest.raises(Stopped):
         alone()
-    assert "Surveying" in capsys.readouterr().err
-    assert len(alone()) == 50 and "Surveying" not in capsys.readouterr().err
+    assert "Clustering" in capsys.readouterr().err
+    assert len(alone()) == 50 and "Clustering" not in capsys.readouterr().err
 
 
 def test_what_is_derived_from_an_image_is_made_once(tmp_path, monkeypatch):

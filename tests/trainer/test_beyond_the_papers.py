@@ -52,7 +52,7 @@ def test_train_counts_the_classes_and_resumes_with_that_count(rank, tmp_path):
     assert results["estimate"]["classes"] == json.loads((tmp_path / "run/config.json").read_text())["classes"] == 6
     (tmp_path / "run/results.json").unlink()
     assert rank(taxoscope.train, "digits_tida", data, tmp_path / "run", overrides=settings) == results
-    assert "Surveying" not in rank.said
+    assert "Clustering" not in rank.said
 
 
 def test_a_dry_run_prints_the_split_and_an_estimate_and_stores_nothing(digits, one_rank, rank, tmp_path):

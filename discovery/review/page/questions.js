@@ -4,12 +4,13 @@ let posed = null;
 const subjectOf = ({ photos, categories }) => JSON.stringify((photos ? idsOf(photos) : categories.map(({ name }) => name)).sort());
 const tilesOf = (photos, odd) => photos.map((photo) => tile(photo, idsOf(photos), odd));
 
-function askOfPair({ categories }, answer) {
+function askOfPair({ categories, name: suggested }, answer) {
   const names = categories.map(({ name }) => name);
   const side = ({ name, size, photos }) => element("div", {},
     element("p", {}, element("b", {}, name), ` · ${counted(size, "photo")}`), element("div", { className: "grid small" }, ...tilesOf(photos)));
   return {
     title: "Are these two the same?",
+    hint: suggested && `Both look like ${suggested}.`,
     body: element("div", { className: "pair" }, ...categories.map(side)),
     answers: [["Yes, merge them", () => answer("rename", { names: [names[0]], to: names[1] })], ["No, keep them apart", () => answer("apart", { names })]],
     skip: () => answer("skip", { names }),

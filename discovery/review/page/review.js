@@ -29,7 +29,7 @@ function drawSidebar() {
   const branches = (parent, above) => (children.get(parent) ?? []).flatMap(([, name]) => {
     const category = categories.get(name), found = above || matches(name, typed), below = category ? [] : branches(name, found);
     if (!category) return below.length ? [element("li", {}, link({ group: name }, name), element("ul", {}, ...below))] : [];
-    return found ? [element("li", {}, link({ category: name }, name, category.new ? badge("new") : "", element("small", {}, String(category.size))))] : [];
+    return found ? [element("li", {}, link({ category: name }, name, category.new ? badge(category.suggestions.length ? `${category.suggestions[0].name}?` : "new") : "", element("small", {}, String(category.size))))] : [];
   });
   const counts = { questions: "", doubtful: "", labels: state.doubted, changed: state.changes?.photos ?? 0 }, top = branches(state.root, false);
   $("views").replaceChildren(...Object.entries(counts).filter(([, count]) => count !== 0)
@@ -44,7 +44,7 @@ function placeButton(name, stamp) {
 
 const title = (...parts) => element("h2", { tabIndex: -1 }, ...parts);
 
-function categoryHeading({ name, size, labels, doubtful, mixed, placed, new: isNew }, stamp) {
+function categoryHeading({ name, size, labels, doubtful, mixed, placed, suggestions, new: isNew }, stamp) {
   const others = categoryNames().filter((other) => other !== name);
   const follow = ({ category }) => history.replaceState(null, "", hashOf({ category }));
   const rename = (options) => () => choose(options, (to) => act(stamp, "rename", { names: [name], to }, follow));
@@ -52,13 +52,17 @@ function categoryHeading({ name, size, labels, doubtful, mixed, placed, new: isN
     const taken = others.find((other) => loosely(other) === loosely(typed));
     return taken ? `Merge it into ${taken}` : `Name it ${typed}`;
   };
+  const accepting = ({ name: to, parent, score }, rank) => button(
+    `${naming(to)} (${parent === state.root ? "" : `in ${parent}, `}${percent(score)})`,
+    () => act(stamp, "accept", { names: [name], to }, follow), { className: rank ? "" : "primary" });
   const parent = parentOf(name) === state.root ? "" : isNew && placed ? `suggested: in ${parentOf(name)}, ${percent(placed)} likely` : `in ${parentOf(name)}`;
   const facts = [counted(size, "photo"), labels && `${labels} with your label`, doubtful && `${doubtful} under 90% sure`, parent];
   return [
     title(name, ...[isNew && "new", mixed && "may be mixed"].filter(Boolean).flatMap((text) => [" ", badge(text)])),
     element("p", { className: "quiet" }, facts.filter(Boolean).join(" · ")),
+    ...(suggestions.length ? [element("div", { className: "row", id: "suggestions" }, element("span", {}, "Suggested:"), ...suggestions.map(accepting))] : []),
     element("div", { className: "row" },
-      button(isNew ? "Name…" : "Rename…", rename({ prompt: `Name ${name}`, names: [], fresh: naming }), { id: "rename", className: isNew ? "primary" : "" }),
+      button(isNew ? "Name…" : "Rename…", rename({ prompt: `Name ${name}`, names: [], fresh: naming }), { id: "rename", className: isNew && !suggestions.length ? "primary" : "" }),
       button("Merge into…", rename({ prompt: `Merge ${name} into`, names: others }), { id: "merge" }),
       button("Split…", () => openSplit(name, stamp), { id: "split" }), placeButton(name, stamp),
       button("Select all", () => select(shown.ids), { id: "all" })),

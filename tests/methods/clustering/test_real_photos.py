@@ -41,9 +41,9 @@ def draw(features, truth, seed):
 @pytest.mark.parametrize(
     ("source", "floors"),
     [
-        (("caltech30.tar.gz", "caltech30", 30, 60), (0, 0, 0)),
-        (("fields.tar.gz", "fields/plankton", 20, 90), (0, 0, 0)),
-        (("fields.tar.gz", "fields/camera_trap", 8, 150), (0, 0, 0)),
+        (("caltech30.tar.gz", "caltech30", 30, 60), (90, 84, 5)),
+        (("fields.tar.gz", "fields/plankton", 20, 90), (72, 55, 0.8)),
+        (("fields.tar.gz", "fields/camera_trap", 8, 150), (62, 20, 0)),
     ],
     ids=["caltech", "plankton", "camera trap"],
 )
@@ -55,7 +55,6 @@ def test_accuracy_and_calibration(source, floors, tmp_path):
     def mean(name, outcomes=ours):
         return fmean(figures[name] for figures in outcomes if name in figures)
 
-    print("FIG", len(photos[1]), {n: round(mean(n), 1) for n in ours[0]}, mean("All", wards))
     assert all(mean(name) >= floor for name, floor in zip(("All", "Novel", "rare classes found"), floors, strict=True))
     assert mean("All") > mean("All", wards) + 2
     assert mean("right, of those, %") >= 90 and mean("photos at 0.9 or more, %") > 10

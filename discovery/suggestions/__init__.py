@@ -1,0 +1,1 @@
+"""Names for new categories, chosen from the user's list by an image-text model."""
