@@ -87,7 +87,8 @@ class CategoryDiscovery(BaseEstimator):  # type: ignore[misc]
     def predict(self, X: Any) -> Ids:
         """Each row's likeliest category among those that `fit` found."""
         columns = torch.cat([found.logits[:, self._columns].argmax(dim=1) for found in self._predictions(X)])
-        return self.classes_[columns.numpy()]
+        categories: Ids = self.classes_[columns.numpy()]
+        return categories
 
     def unfamiliar(self, X: Any) -> NDArray[np.bool_]:
         """For each row, whether it fits none of the categories."""

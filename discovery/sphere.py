@@ -34,7 +34,8 @@ class Sphere:
 
     def __init__(self, rows: Rows, labels: Ids, seed: int) -> None:
         self._largest = float(max(rows.max(), -rows.min()))  # so that no square overflows
-        rows, labels = (both[:: len(rows) // _FITTED + 1] for both in (rows, labels))
+        some = slice(None, None, len(rows) // _FITTED + 1)
+        rows, labels = rows[some], labels[some]
         scaled = rows.astype(np.float64) / self._largest
         self._middle = scaled.mean(axis=0)
         lengths = np.linalg.norm(scaled - self._middle, axis=1)

@@ -9,7 +9,6 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-import huggingface_hub
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -21,7 +20,6 @@ from ...data.ids import Ids
 from ...data.shards import Shards
 from ...data.sources.images import open_stored
 from ...errors import Stopped, TaxoscopeError
-from ...methods.backbones.pretrained import files_on_hub
 
 _CONFIG, _WEIGHTS = "open_clip_config.json", "open_clip_model.safetensors"
 _TOKENISER = re.compile(r"(tokenizer\w*|special_tokens_map|added_tokens|vocab)\.(json|txt)|merges\.txt|\w+\.model")
@@ -30,6 +28,10 @@ _BATCH = 16
 
 def _download(hub_id: str) -> Path:
     """The weights come last, so that a cache with them has the rest. A backbone needs them too, but no tokeniser."""
+    import huggingface_hub
+
+    from ...methods.backbones.pretrained import files_on_hub  # This imports timm, which takes seconds.
+
     cached = [huggingface_hub.try_to_load_from_cache(hub_id, name) for name in (_WEIGHTS, _CONFIG, "tokenizer.json")]
     if all(isinstance(file, str) for file in cached):
         return Path(str(cached[0])).parent

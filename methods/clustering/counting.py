@@ -59,7 +59,7 @@ def distinctness(graph: Graph, known: int, mixture: Mixture) -> tuple[dict[str, 
         "constant": torch.ones_like(sizes),
         "links": (links * (1 / sizes + 1 / sizes[rivals]) + 0.01).log(),
         "purity": total(((around == own[:, None]) * graph.weights).sum(dim=1)) / sizes,
-        "likeness": torch.linalg.vecdot(centres, centres[rivals]),
+        "likeness": torch.linalg.vecdot(centres, centres[rivals]).relu(),  # Centring alone makes some cosines negative.
         "labels_near": near / sizes / (label_rate + 0.02),
         # This is from the chance that none of the rival's labels would fall on this part of it.
         "labels_expected": (total(labelled)[rivals] * (sizes / sizes[rivals]).log1p()).log1p(),

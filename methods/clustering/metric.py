@@ -22,7 +22,10 @@ class Metric:
             means = sums_by(given, features[labels >= 0], self.known) / given.bincount()[:, None]
             self.centre = (self.centre + means.mean(dim=0)) / 2
         self.centred, self._tuning = features - self.centre, tuning
-        self._total, columns = self.centred.T @ self.centred, candidates[:, : tuning.neighbours // 2].T
+        self._total = self.centred.T @ self.centred
+        columns = candidates[
+            :, : min(tuning.neighbours // 2, 1 + len(features) // 25)
+        ].T  # Few rows make small classes.
         differences = (self.centred[column].sub_(self.centred) for column in columns)
         self._local = sum(part.T @ part for part in differences) / (2 * len(columns))
 
