@@ -135,6 +135,7 @@ def tabulate(tasks: list[Task], methods: dict[str, Iterable[Figures]]) -> None:
 def ablations(tuning: Tuning) -> dict[str, Tuning]:
     """Return `tuning` without each rule that a number turns off."""
     off = {"label_weight": 1, "label_evidence": 0, "prior_power": 0, "first_odds": tuning.least_odds, "strictness": 0}
+    off |= {"splits": 0}
     return {"ours": tuning} | {f"no {name}": tuning._replace(**{name: value}) for name, value in off.items()}
 
 

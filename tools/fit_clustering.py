@@ -24,9 +24,10 @@ from benchmarks.judging import belongs, confusion, meanings
 from benchmarks.tasks import FIELDS, Pool, Task, field_of, open_pool, open_pools, suite, unlike
 from taxoscope.data.taxonomy import Taxonomy
 from taxoscope.methods.clustering.calibration import memory_bank
-from taxoscope.methods.clustering.counting import merging
+from taxoscope.methods.clustering.counting import first_pieces, merging
 from taxoscope.methods.clustering.graph import candidates_of, knn_graph, representatives, sums_by
 from taxoscope.methods.clustering.metric import Metric
+from taxoscope.methods.clustering.mixture import fit_mixture
 from taxoscope.methods.clustering.model import predictions
 from taxoscope.methods.clustering.pipeline import fit
 from taxoscope.methods.clustering.placement import breadths, likeness, lineages, placement_terms
@@ -79,7 +80,8 @@ def examples(task: Task) -> Iterator[Example]:
     graph = knn_graph(F.normalize(metric.centred @ head.projection), labels[kept], candidates, TUNING)
 
     # Is a new category mostly of a novel class, and of another than its rival is? Large ones matter more.
-    for mixture, terms, odds, rivals, _ in merging(graph, task.known, 0, TUNING):
+    pieces = fit_mixture(graph, first_pieces(graph, task.known), 1, TUNING)
+    for mixture, terms, odds, rivals, _ in merging(graph, pieces, task.known, 0, TUNING):
         if not len(odds) or odds.min() > 1.5:
             break
         if odds.median() > -4:

@@ -41,7 +41,10 @@ def memory_bank(graph: Graph, stage: Stage, count: int, tuning: Tuning) -> Memor
     apart = 1 - torch.linalg.vecdot(rows, F.normalize(stage.mixture.sums[own].sub_(rows)))
     agreeing = ((own[graph.neighbours] == own[:, None]) * graph.weights).sum(dim=1)
     spreads = (sums_by(own, apart, count) / sizes).clamp_min(_HALF_ROUNDING)
-    distances, weights = knn_distance(graph.cosines, spreads[own[graph.neighbours[:, 0]]]), tuning.confidence
+    distances, weights = (
+        knn_distance(graph.cosines - _HALF_ROUNDING, spreads[own[graph.neighbours[:, 0]]]),
+        tuning.confidence,
+    )
     limit = distances.quantile(1 - tuning.unfamiliar, interpolation="higher")
     return Memory(
         rows.half(),

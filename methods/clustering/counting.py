@@ -11,7 +11,7 @@ from torch import Tensor
 from ...kernels.kmeans import disjoint_joins
 from ...kernels.neighbours import nearest
 from .graph import Graph, components, knn_graph, sums_by
-from .mixture import Mixture, fit_mixture, m_step
+from .mixture import Mixture, fit_mixture, halves, m_step
 from .tuning import Tuning
 
 FINAL_ROUNDS = 10
@@ -70,14 +70,25 @@ def distinctness(graph: Graph, known: int, mixture: Mixture) -> tuple[dict[str, 
     return terms, rivals
 
 
-def merging(graph: Graph, known: int, fewest: int, tuning: Tuning) -> Iterator[Stage]:
-    """Yield ever fewer categories, down to `fewest` or the known classes alone.
+def first_pieces(graph: Graph, known: int) -> Tensor:
+    """Link each unlabelled row to its nearest neighbour, as FINCH does (Sarfraz et al., 2019)."""
+    first = graph.neighbours[:, :1]
+    return torch.where(
+        graph.labels < 0, known + components(first, torch.ones_like(first, dtype=torch.bool)), graph.labels
+    )
 
-    The first pieces link each row to its nearest neighbour, as FINCH does (Sarfraz et al., 2019).
-    """
-    first, labels, near_misses = graph.neighbours[:, :1], graph.labels, graph.rows.new_zeros(len(graph.rows))
-    pieces = components(first, torch.ones_like(first, dtype=torch.bool))
-    mixture = fit_mixture(graph, torch.where(labels < 0, known + pieces, labels), 1, tuning)
+
+def _split(graph: Graph, mixture: Mixture) -> Tensor:
+    """Cut every category in two. The half with fewer labels leaves, but for those."""
+    own, count, labelled = mixture.assignments, len(mixture.sizes), graph.labels >= 0
+    second = halves(graph.rows, own, count)
+    leaves = second ^ (sums_by(own, labelled * (2.0 * second - 1), count) > 0)[own]
+    return own + count * (leaves & ~labelled)
+
+
+def merging(graph: Graph, mixture: Mixture, known: int, fewest: int, tuning: Tuning) -> Iterator[Stage]:
+    """Yield ever fewer categories, down to `fewest` or the known classes alone."""
+    near_misses = graph.rows.new_zeros(len(graph.rows))
     while (count := len(mixture.sizes)) > max(1, known):
         terms, rivals = distinctness(graph, known, mixture)
         terms, rivals = {name: values[known:] for name, values in terms.items()}, rivals[known:]
@@ -106,15 +117,21 @@ def _without_slips(graph: Graph, known: int, mixture: Mixture, tuning: Tuning) -
 
 def choose_categories(graph: Graph, known: int, n_clusters: int | None, tuning: Tuning) -> Stage:
     """Return the first stage whose new categories are all distinct, or that has at most `n_clusters`."""
-    for stage in merging(graph, known, n_clusters or 0, tuning):
-        odds = stage.odds
-        if not n_clusters and (odds >= tuning.least_odds).all() and (not known or (odds >= tuning.first_odds).any()):
-            break
-    mixture = fit_mixture(graph, stage.mixture.assignments, FINAL_ROUNDS, tuning)
+    mixture, near_misses = fit_mixture(graph, first_pieces(graph, known), 1, tuning), graph.rows.new_zeros(())
+    for again in range(1 + tuning.splits):
+        mixture = fit_mixture(graph, _split(graph, mixture), 3, tuning) if again else mixture
+        for stage in merging(graph, mixture, known, n_clusters or 0, tuning):
+            distinct = (stage.odds >= tuning.least_odds).all() and (
+                not known or (stage.odds >= tuning.first_odds).any()
+            )
+            if distinct and not n_clusters:
+                break
+        mixture = fit_mixture(graph, stage.mixture.assignments, FINAL_ROUNDS, tuning)
+        near_misses = near_misses.maximum(stage.near_misses)
     mixture = m_step(graph.rows, _without_slips(graph, known, mixture, tuning), tuning)
     order = known + mixture.sizes[known:].argsort(descending=True, stable=True)
     numbers = torch.cat([torch.arange(known, device=order.device), order]).argsort()
-    return stage._replace(mixture=m_step(graph.rows, numbers[mixture.assignments], tuning))
+    return stage._replace(near_misses=near_misses, mixture=m_step(graph.rows, numbers[mixture.assignments], tuning))
 
 
 def at_labels_scale(rows: Tensor, assignments: Tensor, known: int, tuning: Tuning) -> Tuning:
@@ -124,7 +141,7 @@ def at_labels_scale(rows: Tensor, assignments: Tensor, known: int, tuning: Tunin
     rows = rows[assignments < classes]
     rows = rows[:: len(rows) // _SCALE_ROWS + 1].float()
     graph = knn_graph(rows, assignments.new_full((len(rows),), -1), nearest(rows, tuning.neighbours), tuning)
-    stages = merging(graph, 0, classes + 1, tuning)
+    stages = merging(graph, fit_mixture(graph, first_pieces(graph, 0), 1, tuning), 0, classes + 1, tuning)
     weakest = [float(stage.odds.min()) for stage in stages if classes < len(stage.odds) <= 1.5 * classes + 1]
     excess = tuning.strictness * float(np.clip(weakest, -6, 6).mean()) if weakest else 0
     if excess <= 0:

@@ -22,6 +22,16 @@ class Mixture(NamedTuple):
     log_prior: Tensor  # (categories,)
 
 
+def halves(rows: Tensor, groups: Tensor, count: int) -> Tensor:
+    """Return whether each row lies in the second half of its group, along the axis on which the group spreads most."""
+    offsets = rows - (sums_by(groups, rows, count) / groups.bincount(minlength=count).clamp_min(1)[:, None])[groups]
+    places = offsets.norm(dim=1) ** 8  # Power iteration starts from the furthest rows.
+    for _ in range(8):
+        axes = F.normalize(sums_by(groups, offsets * places[:, None], count))
+        places = cosines_with(offsets, axes, groups[:, None])[:, 0]
+    return places > 0
+
+
 def m_step(rows: Tensor, assignments: Tensor, tuning: Tuning) -> Mixture:
     """Return the mixture of these `assignments`, which are renumbered so that no category is empty."""
     counts = assignments.bincount()

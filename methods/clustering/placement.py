@@ -12,6 +12,7 @@ from ...data.taxonomy import Taxonomy
 from ...kernels.kmeans import Rows, refine
 from .counting import weighted
 from .graph import sums_by
+from .mixture import halves
 from .tuning import TUNING, Tuning
 
 SUBGROUP = 10  # The fewest rows in one.
@@ -32,15 +33,12 @@ def level_centroids(rows: Tensor, assignments: Tensor, classes: int) -> Tensor:
     target, groups = F.normalize(sums_by(assignments, rows, classes)), group_count(classes)
     joined = fcluster(linkage(target.numpy(), "ward"), groups, "maxclust") - 1 if classes > 1 else np.zeros(1)
     coarse, fine = sums_by(torch.from_numpy(joined).long(), target, groups), torch.zeros(classes, 2, rows.shape[1])
+    second = halves(rows, assignments, classes).long()
     for category in (assignments.bincount() >= 2 * SUBGROUP).nonzero()[:, 0].tolist():
         own = Rows.of(members := rows[assignments == category])
-        offsets = members - members.mean(dim=0)
-        axis = offsets[offsets.norm(dim=1).argmax()]
-        for _ in range(10):  # Power iteration finds the widest axis, from which k-means starts.
-            axis = F.normalize(offsets.T @ (offsets @ axis), dim=0)
-        halves = own.nearest(F.normalize(refine(own, F.normalize(sums_by((offsets @ axis > 0).long(), members, 2)))))
-        if halves.bincount(minlength=2).min() >= SUBGROUP:
-            fine[category] = sums_by(halves, members, 2)
+        sides = own.nearest(F.normalize(refine(own, F.normalize(sums_by(second[assignments == category], members, 2)))))
+        if sides.bincount(minlength=2).min() >= SUBGROUP:
+            fine[category] = sums_by(sides, members, 2)
     return F.normalize(torch.cat([target, coarse, fine.flatten(0, 1)]))
 
 

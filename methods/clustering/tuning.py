@@ -15,9 +15,8 @@ class Tuning(NamedTuple):
     prior_power: float = 0.25  # of the categories' sizes, in the prior
     least_odds: float = -0.55  # The log-odds of being a class that a new category needs.
     first_odds: float = 0.8  # Unless one new category has these log-odds, nothing is new.
-    strictness: float = (
-        3.0  # If parts of the known classes have log-odds above 0, so many times those are asked on top.
-    )
+    strictness: float = 3.0  # Where parts of known classes have positive log-odds, so many times those are asked too.
+    splits: int = 1  # How often every category is cut in two, and the halves merged again where they are one.
     tail_missed: float = 0.35  # Classes that go unfound, for each new category and each unit of the sizes' log spread.
     unfamiliar: float = 0.04  # The share of the clustered rows that lie beyond the limit of familiarity.
     label_noise: float = 0.02  # The share of labels that is expected to be wrong.
@@ -26,25 +25,25 @@ class Tuning(NamedTuple):
     placed: float = 0.7  # The share of the new categories that is expected to hang under a true ancestor.
     # Each of these logistic models gives log-odds, as the sum of its terms with these weights.
     distinctness: Mapping[str, float] = {
-        "constant": 0.31,
-        "links": -0.71,
-        "purity": 0.89,
-        "no_labels": -0.48,
-        "likeness": -3.83,
-        "labels_near": -8.02,
-        "labels_expected": 0.59,
-        "size_fit": 0.66,
-        "share_new": 0.19,
+        "constant": 0.32,
+        "links": -0.69,
+        "purity": 1.01,
+        "no_labels": -0.5,
+        "likeness": -3.89,
+        "labels_near": -8.0,
+        "labels_expected": 0.58,
+        "size_fit": 0.67,
+        "share_new": 0.2,
     }
     confidence: Mapping[str, float] = {
-        "constant": -3.28,
-        "lead": 0.22,
-        "gap": 1.23,
-        "votes": 2.15,
-        "near_miss": -3.15,
-        "cohesion": 2.01,
+        "constant": -3.23,
+        "lead": 0.26,
+        "gap": 1.29,
+        "votes": 2.04,
+        "near_miss": -3.13,
+        "cohesion": 1.85,
     }
-    placement: Mapping[str, float] = {"constant": -0.19, "nearest": 9.11, "nearest_outside": -8.12, "breadth": 0.66}
+    placement: Mapping[str, float] = {"constant": -0.15, "nearest": 9.08, "nearest_outside": -8.48, "breadth": 0.65}
 
 
 TUNING = Tuning()

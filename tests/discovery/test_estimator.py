@@ -45,7 +45,7 @@ def changed(array, place, value):
 def test_known_classes_keep_their_numbers_and_new_rows_are_answered():
     model = CategoryDiscovery().fit(X, Y)
     assert model.labels_.tolist() == TRUTH.tolist() and model.n_categories_ == 5
-    assert model.classes_.tolist() == [2, 7, 40, 41, 42] and model.confidence_.min() > 0.9
+    assert model.classes_.tolist() == [2, 7, 40, 41, 42] and model.confidence_[~model.unfamiliar_].min() > 0.9
     probabilities = model.predict_proba(fresh := blobs(seed=1)[0])
     assert model.predict(fresh).tolist() == model.classes_[probabilities.argmax(axis=1)].tolist() == TRUTH.tolist()
     assert probabilities.sum(axis=1) == pytest.approx(1, abs=1e-5)

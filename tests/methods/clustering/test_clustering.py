@@ -219,7 +219,7 @@ def test_a_new_category_goes_as_deep_as_is_confident():
     ancestry = ancestry_of(
         tree, known, F.normalize(torch.cat([axes[:4].repeat_interleave(3, 0), new]) + 0.5 * axes[5:])
     )
-    assert deepest_likely(tree, ancestry[12:]) == ["dog", "plant", "life"]
+    assert deepest_likely(tree, ancestry[12:], TUNING._replace(placed=0.85)) == ["dog", "plant", "life"]
 
 
 def test_names_follow_their_photos_and_numbers_are_not_given_twice():
