@@ -1,6 +1,6 @@
 """`discover`'s clustering in six fields, not told K, beside release 2 and beside Ward's method, which is told K.
 
-python -m benchmarks.discovery FIELDS [--weights FILE] [--first-seed N] [--ablate]
+python -m benchmarks.discovery FIELDS [--weights FILE] [--first-seed N] [--ablate | --whole-cifar]
 
 FIELDS holds shards named caltech, cifar, cub, plankton, camera_trap and steel. Pack CUB with its tree. With the FILE
 that `tools.fit_clustering` wrote, each field gets weights that never saw it. Nothing was tuned on seeds below 1,000.
@@ -22,14 +22,15 @@ import torch
 import torch.nn.functional as F
 from scipy.cluster.hierarchy import fcluster, linkage
 
+from taxoscope.evaluation.scores import score
 from taxoscope.methods.clustering.graph import sums_by
 from taxoscope.methods.clustering.model import predictions
 from taxoscope.methods.clustering.pipeline import Clustering, cluster
 from taxoscope.methods.clustering.placement import ancestry_of, deepest_likely
 from taxoscope.methods.clustering.tuning import TUNING, Tuning
 
-from .judging import Figures, category_figures, confidence_figures, meanings
-from .tasks import Task, field_of, open_pools, suite, unlike
+from .judging import Figures, category_figures, confidence_figures, confusion, meanings
+from .tasks import Task, field_of, open_pool, open_pools, suite, unlike
 
 RELEASE_2 = "b5d0cc6"
 SHAPES = ["even", "tail", "long", "rare", "even", "tail", "long", "rare", "none", "long_none"]
@@ -139,13 +140,24 @@ def ablations(tuning: Tuning) -> dict[str, Tuning]:
     return {"ours": tuning} | {f"no {name}": tuning._replace(**{name: value}) for name, value in off.items()}
 
 
+def whole_cifar(folder: str) -> None:
+    """Half of the classes are known, a tenth of their training images have labels, and the test images are scored."""
+    train, test = (open_pool(f"{folder}/cifar", 126, split) for split in ("train", "test"))
+    shown = (train.truth < 50) & (np.random.default_rng(0).random(len(train.truth)) < 0.1)
+    found = cluster(train.features, torch.from_numpy(np.where(shown, train.truth, -1)))
+    chosen = torch.cat([part.logits.argmax(dim=1) for part in predictions(found.head, found.memory, test.features)])
+    print(found.estimate["classes"], found.estimate["range"], score(confusion(test.truth, chosen.numpy()), 50, "ossl"))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("fields")
     parser.add_argument("--weights", type=Path)
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--ablate", action="store_true", help="compare with ablations, and not with the baselines")
-    given = parser.parse_args()
+    parser.add_argument("--whole-cifar", action="store_true", help="cluster all of CIFAR-100 instead")
+    if (given := parser.parse_args()).whole_cifar:
+        return whole_cifar(given.fields)
     pools, first = open_pools(given.fields, tuning=given.first_seed >= 1000), given.first_seed
     weights = json.loads(given.weights.read_text()) if given.weights else {}
     photos = list(suite(pools, SHAPES, range(first, first + len(pools) * len(SHAPES))))

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from .discovery.estimator import CategoryDiscovery
     from .launcher.api import discover, evaluate, load, pack, train
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "CategoryDiscovery",
     "TaxoscopeError",

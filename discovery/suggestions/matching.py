@@ -24,12 +24,14 @@ class Check(NamedTuple):
 def check_on_known(cosines: Tensor, own: Tensor) -> Check:
     """`cosines` are (known classes, names), and `own` is the column of each one's name.
 
-    A long list has synonyms, so there a class counts as named if its name is among the first three.
+    A long list has synonyms, so there a class counts as named if its name is among the first three, and
+    before those of the other classes.
     """
     if not len(own) or cosines.shape[1] < 2:
         return Check(len(own), -1.0)
     right, wrong = cosines.gather(1, own[:, None]), cosines.scatter(1, own[:, None], -1.0)
     named = (wrong > right).sum(dim=1) < min(3, max(1, cosines.shape[1] // 20))
+    named &= (wrong[:, own] <= right).all(dim=1)
     between = wrong.amax(dim=1).median().lerp(right.median(), TOWARDS_RIGHT)
     return Check(int(named.sum()), float(between.minimum(right.quantile(0.1))))
 

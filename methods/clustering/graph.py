@@ -14,7 +14,6 @@ from .tuning import Tuning
 
 ROUNDING = 1e-6  # The cosine distance that float32 leaves between equal rows.
 _CHANCE = 1e-4  # that two rows of one class are as close as a burst's frames
-_GATHERED = 2**18  # values at a time, which stay in a CPU's cache
 
 
 class Graph(NamedTuple):
@@ -33,14 +32,16 @@ def sums_by(groups: Tensor, values: Tensor, count: int) -> Tensor:
 
 
 def cosines_with(rows: Tensor, others: Tensor, chosen: Tensor) -> Tensor:
-    """Return the (rows, k) cosines of each row with its `chosen` rows of `others`."""
-    if len(others) <= 32 * chosen.shape[1] or len(rows) * len(others) <= 2**21:  # A matrix product is then faster.
-        size = 2**22 // len(others) + 1
-        parts = zip(rows.split(size), chosen.split(size), strict=True)
-        return torch.cat([(part @ others.T).gather(1, own) for part, own in parts])
-    size = (2**26 if rows.is_cuda else _GATHERED) // (chosen.shape[1] * rows.shape[1]) + 1
-    parts = zip(rows.split(size), chosen.split(size), strict=True)
-    return torch.cat([torch.linalg.vecdot(F.embedding(own, others), part[:, None]) for part, own in parts])
+    """Return the (rows, k) cosines of each row with its `chosen` rows of `others`.
+
+    Chunks are written into one result, since small pieces that outlive large temporaries would fragment the heap.
+    """
+    dense = len(others) <= 32 * chosen.shape[1] or len(rows) * len(others) <= 2**21  # A matrix product is then faster.
+    cells = len(others) if dense else 16 * chosen.shape[1] * rows.shape[1]
+    size, found = (2**28 if rows.is_cuda else 2**22) // cells + 1, rows.new_empty(chosen.shape)
+    for part, own, out in zip(rows.split(size), chosen.split(size), found.split(size), strict=True):
+        out.copy_((part @ others.T).gather(1, own) if dense else (F.embedding(own, others) @ part[:, :, None])[..., 0])
+    return found
 
 
 def candidates_of(features: Tensor, tuning: Tuning) -> Tensor:

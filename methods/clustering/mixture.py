@@ -24,10 +24,14 @@ class Mixture(NamedTuple):
 
 def halves(rows: Tensor, groups: Tensor, count: int) -> Tensor:
     """Return whether each row lies in the second half of its group, along the axis on which the group spreads most."""
-    offsets = rows - (sums_by(groups, rows, count) / groups.bincount(minlength=count).clamp_min(1)[:, None])[groups]
+    offsets = (sums_by(groups, rows, count) / -groups.bincount(minlength=count).clamp_min(1)[:, None])[groups].add_(
+        rows
+    )
     places = offsets.norm(dim=1) ** 8  # Power iteration starts from the furthest rows.
+    order = groups.argsort(stable=True)
+    starts = torch.searchsorted(groups[order], torch.arange(count, device=rows.device))
     for _ in range(8):
-        axes = F.normalize(sums_by(groups, offsets * places[:, None], count))
+        axes = F.normalize(F.embedding_bag(order, offsets, starts, mode="sum", per_sample_weights=places[order]))
         places = cosines_with(offsets, axes, groups[:, None])[:, 0]
     return places > 0
 

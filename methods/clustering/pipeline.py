@@ -92,11 +92,13 @@ def cluster(features: Tensor, labels: Tensor, n_clusters: int | None = None, tun
     rows, suggestions, certainties = doubtful_labels(held_out, labels, tuning)
 
     # Where a search is approximate anyway, the graph's neighbours save a second one.
-    answers = [
-        (*found.logits.softmax(dim=1).topk(min(_RANKED, len(head.prototypes))), found.unfamiliar)
-        for found in predictions(head, memory, features, nearest[places] if len(counted) > EXACT_UP_TO else None)
-    ]
-    (chances, ranked, unfamiliar), labelled = map(torch.cat, zip(*answers, strict=True)), given >= 0
+    shape, done, labelled = (len(features), min(_RANKED, len(head.prototypes))), 0, given >= 0
+    chances, ranked, unfamiliar = features.new_empty(shape), given.new_empty(shape), torch.empty_like(labelled)
+    for logits, strange, _ in predictions(
+        head, memory, features, nearest[places] if len(counted) > EXACT_UP_TO else None
+    ):
+        own = slice(done, done := done + len(strange))
+        (chances[own], ranked[own]), unfamiliar[own] = logits.softmax(dim=1).topk(shape[1]), strange
     ranked[labelled], chances[labelled] = given[labelled, None], 0
     chances[:, 0].masked_fill_(labelled, 1)
     return Clustering(

@@ -132,6 +132,13 @@ def test_none_of_these_lies_between_right_and_wrong_names():
     assert chances.numpy() == pytest.approx(np.array([[0.75, 0], [0, 0]]), abs=1e-3)
 
 
+@pytest.mark.parametrize(("rival", "named"), [(50, 2), (1, 1)])
+def test_a_synonym_may_come_first_but_not_another_class(rival, named):
+    cosines = 0.1 * torch.eye(60)[:2]
+    cosines[0, rival] = 0.12
+    assert check_on_known(cosines, torch.arange(2)).named == named
+
+
 def test_a_group_without_known_classes_is_found_by_its_name():
     tree = Taxonomy([("life", "bird"), ("bird", "heron"), ("life", "fish"), ("life", "tree")])
     texts = dict(zip(("heron", "bird", "fish", "tree"), torch.eye(4), strict=True))
