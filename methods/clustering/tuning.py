@@ -15,7 +15,7 @@ class Tuning(NamedTuple):
     prior_power: float = 0.25  # of the categories' sizes, in the prior
     least_odds: float = -0.55  # The log-odds of being a class that a new category needs.
     first_odds: float = 0.8  # Unless one new category has these log-odds, nothing is new.
-    strictness: float = 3.0  # Where parts of known classes have positive log-odds, so many times those are asked too.
+    strictness: float = 1.0  # Where parts of known classes have positive log-odds, this share of them is asked too.
     splits: int = 1  # How often every category is cut in two, and the halves merged again where they are one.
     tail_missed: float = 0.35  # Classes that go unfound, for each new category and each unit of the sizes' log spread.
     unfamiliar: float = 0.04  # The share of the clustered rows that lie beyond the limit of familiarity.

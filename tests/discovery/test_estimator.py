@@ -110,6 +110,12 @@ def test_no_label_is_warned_of(labels):
     assert adjusted_rand_score(TRUTH, found) == 1 and set(found) == set(range(5))
 
 
+def test_the_digits_are_counted_although_each_has_several_styles():
+    rows, truth = load_digits(return_X_y=True)
+    model = CategoryDiscovery().fit(rows, np.where((truth < 5) & (np.arange(len(truth)) % 5 == 0), truth, -1))
+    assert 9 <= model.n_categories_ <= 12 and adjusted_rand_score(truth, model.labels_) > 0.8
+
+
 def test_digits_are_sorted_better_than_by_k_means_in_any_order():
     rows, truth = (part[:700] for part in load_digits(return_X_y=True))
     labels = np.where((truth < 5) & (np.arange(700) % 3 == 0), truth, -1)
