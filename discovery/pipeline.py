@@ -89,6 +89,8 @@ def _suggested(
     found = FoundCategories(names, len(pools.known), job.shards, ids, *model, pools.tree, findings.hierarchy.ancestry)
     parents = {child: parent for parent, child in job.shards.manifest.taxonomy or ()} if not job.split.drawn else {}
     candidates = {name: parent or parents.get(name, "") for name, parent in inputs.candidates.items()}
+    # Nothing may hang under a class, even if the list has kinds of that class.
+    candidates |= {name: "" for name, parent in candidates.items() if parent in pools.known}
     return suggest(Encoder(job.config.method.text_model, group.device, told_to_stop), found, candidates)
 
 

@@ -185,6 +185,11 @@ def test_accepting_gives_the_name_and_its_place_and_can_be_undone(discover, own_
     assert suggested(run) == {3: ("stork", "storks")}
 
 
+def test_a_name_under_a_known_class_hangs_no_category_there(discover):
+    run = discover("parent,child\nbirds,heron\nbirds,egret\nheron,stork\n", "names.csv")
+    assert suggested(run) == {3: ("stork", "birds")}
+
+
 def test_two_categories_with_one_name_become_the_first_question(discover, monkeypatch):
     photos = StandIn.photos
     monkeypatch.setattr(StandIn, "photos", lambda *given: photos(*given) @ torch.eye(8)[[0, 1, 3, 3, 4, 5, 6, 7]])
