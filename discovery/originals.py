@@ -33,7 +33,16 @@ def noted_places(run: DiscoveryRun) -> list[str]:
     return list(read_checked(file, _Origin, 1, "Remove it.")["places"]) if file.exists() else []
 
 
-def _holds(folder: Path, current: Assignments) -> bool:
+def likely_folders(run: DiscoveryRun, given: str | Path | None) -> list[Path]:
+    """Return where a run's photos may be: the folder that is `given`, or else that beside the run and where they were.
+
+    In this order, a copied project uses its own.
+    """
+    places = [Path(given)] if given else [run.home.folder.resolve() / place for place in reversed(noted_places(run))]
+    return list(dict.fromkeys(place.resolve() for place in places if place.is_dir() and not is_shards(str(place))))
+
+
+def holds_photos(folder: Path, current: Assignments) -> bool:
     photos = zip(current.paths, current.round.inputs.contents, strict=True)
     present = ((folder / path, key) for path, key in photos if os.path.isfile(folder / path))
     return any(
@@ -41,20 +50,11 @@ def _holds(folder: Path, current: Assignments) -> bool:
     )
 
 
-def find_originals(run: DiscoveryRun, current: Assignments, given: str | Path | None, or_sorted: bool = False) -> Path:
-    """Return the folder of a run's photos: the one that is `given`, or that beside the run, or where they were.
-
-    The second comes before the third so that a copied project uses its own. With `or_sorted`, a folder will do in
-    which none of them is at its old path.
-    """
-    noted = noted_places(run)
-    places = [Path(given)] if given else [run.home.folder.resolve() / place for place in reversed(noted)]
-    folders = [place.resolve() for place in places if place.is_dir() and not is_shards(str(place))]
-    for folder in folders:
-        if _holds(folder, current):
+def find_originals(run: DiscoveryRun, current: Assignments, given: str | Path | None) -> Path:
+    for folder in likely_folders(run, given):
+        if holds_photos(folder, current):
             return folder
-    if folders and or_sorted:
-        return folders[0]
+    noted = noted_places(run)
     if not (given or noted):
         raise TaxoscopeError(f"{run.folder} does not say where its photos are. Name their folder with --photos.")
     raise TaxoscopeError(

@@ -83,6 +83,6 @@ class Answerer:
                 source="model",
                 id="",
             )
-            row.update(overlay.corrected(content, name))
+            row.update(overlay.corrected(path, content, name))
             row["id"] = row_id(content, overlay.round, overlay.revisions.get(content, 0), row["category"])
             yield row

@@ -32,7 +32,7 @@ class Overlay(NamedTuple):
 
     categories: Sequence[str] = ()  # the present name of each of the model's
     taxonomy: Sequence[tuple[str, str]] = ()
-    corrected: Callable[[str, str], Any] = lambda content, category: {}  # the cells that differ from a model's answer
+    corrected: Callable[[str, str, str], Any] = lambda path, content, category: {}  # the cells that a person changed
     round: int = 0
     revisions: Mapping[str, int] = {}
 

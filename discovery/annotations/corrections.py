@@ -12,7 +12,7 @@ from ...records.migrations.log import events_of
 from ...records.migrations.rounds import is_old
 from ...records.publishing import is_edited
 from ...records.rounds import DiscoveryRun
-from ..originals import find_originals
+from ..originals import holds_photos, likely_folders
 from ..scanning import Scan, rescan
 from . import tables
 from .events import Event, append_events, read_events
@@ -170,15 +170,21 @@ class Corrections:
             else:
                 self._take_table(passed_back, os.path.relpath(passed_back.resolve(), run.folder.resolve()))
 
+    def _take_moved(self, folders: list[Path]) -> None:
+        """Follow the photos in the first of the `folders` that has any. One of their folder's name is searched."""
+        for folder in folders:
+            if (held := holds_photos(folder, self.current)) and not _has_changed(folder, self.current):
+                return
+            if held or folder.name == folders[-1].name:
+                scan = rescan(self.run, folder)
+                if not self.current.round.images.keys().isdisjoint(scan.contents):
+                    return self.take_files(scan)
+
     def take_edits(self, photos: str | Path | None = None) -> "Corrections":
         """Take in moved files and edited tables. `photos` is the photos' folder, if that has moved."""
         if not self.run.is_archived:
             with suppress(TaxoscopeError):  # What stands in the way of a scan is for `discover` to report.
-                folder = find_originals(self.run, self.current, photos, or_sorted=True)
-                if _has_changed(folder, self.current):
-                    scan = rescan(self.run, folder)
-                    if not self.current.round.images.keys().isdisjoint(scan.contents):
-                        self.take_files(scan)
+                self._take_moved(likely_folders(self.run, photos))
             self.take_tables()
         return self
 

@@ -250,16 +250,18 @@ class Assignments:
                 id=self.row_id(image),
             )
 
-    def _corrected(self, content: str, answer: str) -> dict[str, object]:
+    def _corrected(self, path: str, content: str, answer: str) -> dict[str, object]:
         """Return the cells in which what a person said of a photo differs from a model's `answer`."""
-        said, images = self.said, self.round.images.get(content, ())
+        said, twins = self.said, self.round.images.get(content, ())
+        images = [image for image in twins if self.paths[image] == path] or twins
         filed = (
             self.names[self.own[image]] for image in images if self.own[image] >= 0 and self.round.model.knows_labels
         )
         if name := said.name(said.labels[content]) if content in said.labels else next(filed, ""):
             cells = {"category": name, "novel": is_unnamed(name), "confidence": 1.0, "parent": self.parent(name)}
             return cells | {"node": name, "source": "user"}
-        if images and (self.round.heirs is not None or answer in self.rejected.get(images[0], ())):
+        follows_twin = self.round.model.knows_labels and self.labelled[list(twins)].any()
+        if images and (follows_twin or self.round.heirs is not None or answer in self.rejected.get(images[0], ())):
             row = dict(next(self.rows(images[:1])))
             return {key: row[key] for key in ("category", "novel", "confidence", "parent", "node")}
         return {}

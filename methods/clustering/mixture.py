@@ -24,10 +24,9 @@ class Mixture(NamedTuple):
 
 def halves(rows: Tensor, groups: Tensor, count: int) -> Tensor:
     """Return whether each row lies in the second half of its group, along the axis on which the group spreads most."""
-    offsets = (sums_by(groups, rows, count) / -groups.bincount(minlength=count).clamp_min(1)[:, None])[groups].add_(
-        rows
-    )
-    places = offsets.norm(dim=1) ** 8  # Power iteration starts from the furthest rows.
+    means = sums_by(groups, rows, count) / groups.bincount(minlength=count).clamp_min(1)[:, None]
+    offsets = (-means)[groups].add_(rows)
+    places: Tensor = offsets.norm(dim=1) ** 8  # Power iteration starts from the furthest rows.
     order = groups.argsort(stable=True)
     starts = torch.searchsorted(groups[order], torch.arange(count, device=rows.device))
     for _ in range(8):

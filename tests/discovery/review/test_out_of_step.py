@@ -169,3 +169,24 @@ def test_a_copied_project_reads_its_own_table_of_labels(tmp_path):
 )
 def test_damage_is_told_from_an_edit_in_a_single_row(issued, saved, damage):
     assert Repair("table", [(issued, saved)], [issued])(saved, issued, 2) == (issued if damage else saved)
+
+
+def test_a_copied_project_whose_folders_were_all_renamed_uses_its_own_photos(tmp_path):
+    discover(make_photos(tmp_path / "first/photos"), tmp_path / "first/run")
+    copy = shutil.copytree(tmp_path / "first", tmp_path / "copy")
+    for old, new in {"heron": "stork", "egret": "ibis", "unlabelled": "unsorted"}.items():
+        (copy / "photos" / old).rename(copy / "photos" / new)
+    tab = ReviewSession(DiscoveryRun(copy / "run"), None)
+    assert tab.folder == copy / "photos"
+    assert {row["category"] for row in tab.current.rows() if row["source"] == "user"} == {"stork", "ibis"}
+
+
+def test_predict_says_of_a_filed_photos_unlabelled_twin_what_the_table_says(project):
+    shutil.copy(project.photos / "heron/IMG0.jpg", project.photos / "twin.jpg")
+    discover(project.photos, project.run)
+    current, rows = current_answers(DiscoveryRun(project.run)), project.rows()
+    content = rows["twin.jpg"]["id"].partition("-")[0]
+    cells = {path: current.overlay().corrected(path, content, "egret") for path in (*rows, "elsewhere.jpg")}
+    assert cells["twin.jpg"].items() <= rows["twin.jpg"].items() and rows["twin.jpg"]["source"] == "model"
+    assert "category" in cells["twin.jpg"]
+    assert cells["heron/IMG0.jpg"]["source"] == cells["elsewhere.jpg"]["source"] == "user"
