@@ -1,1 +1,1 @@
-"""A user's photos over time: rounds, the survey of their features, and corrections."""
+"""A user's photos over time: rounds, the clustering of their features, and corrections."""

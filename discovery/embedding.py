@@ -1,4 +1,4 @@
-"""`taxoscope.embed`: the features that `discover` surveys, without a run."""
+"""`taxoscope.embed`: the features that `discover` clusters, without a run."""
 
 import os
 import tempfile

@@ -1,4 +1,4 @@
-"""What a round keeps of its survey, as `survey.npz`, and the names that its new categories take."""
+"""What a round keeps of its clustering, as `survey.npz`, and the names that its new categories take."""
 
 import json
 from typing import Any, NamedTuple
@@ -15,14 +15,14 @@ from ..methods.clustering.model import Head, Memory, upgraded_memory
 from ..methods.clustering.pipeline import Clustering
 from ..methods.clustering.placement import Hierarchy, ancestry_of, deepest_likely, level_centroids
 from ..methods.method import Guide
-from ..records.migrations.rounds import upgraded_survey
+from ..records.migrations.rounds import upgraded_findings
 from ..records.round_files import Inputs, save_arrays, stored_arrays
 from ..records.rounds import DiscoveryRun
 from ..trainer.job import Job
 
 
 class Findings(NamedTuple):
-    ids: Ids  # of the surveyed images
+    ids: Ids  # of the clustered images
     ranked: np.ndarray  # (those images, alternatives): their likeliest categories
     chances: np.ndarray  # of those
     names: np.ndarray  # of the new categories, largest first
@@ -46,12 +46,12 @@ class Findings(NamedTuple):
         }
         for group in ("head", "hierarchy", "memory", "faults"):
             arrays |= {f"{group}.{name}": np.asarray(part) for name, part in arrays.pop(group)._asdict().items()}
-        save_arrays(run.survey_file, arrays)
+        save_arrays(run.findings_file, arrays)
 
     @classmethod
     def load(cls, run: DiscoveryRun) -> "Findings":
-        with stored_arrays(run.survey_file) as file:
-            stored = upgraded_survey(file, run)
+        with stored_arrays(run.findings_file) as file:
+            stored = upgraded_findings(file, run)
 
             def tensors(group: str) -> dict[str, torch.Tensor]:
                 names = (name for name in stored if name.startswith(f"{group}."))

@@ -27,6 +27,7 @@ from ..trainer.opening import opened, record_launch
 from ..trainer.ranks.group import Group
 from ..trainer.tracking.process import tracked
 from .annotations.events import Event, append_events
+from .clustering import clustered
 from .features import feature_cache
 from .findings import Findings
 from .reporting import write_outputs
@@ -34,7 +35,6 @@ from .scanning import scan_shards
 from .sharing import keep_backbone, kept_backbone
 from .suggestions.encoder import Encoder
 from .suggestions.suggesting import FoundCategories, Suggestions, suggest
-from .surveying import surveyed
 
 ToldToStop = Callable[[], bool]
 
@@ -64,7 +64,7 @@ def _embedded(job: Job, run: DiscoveryRun, group: Group, told_to_stop: ToldToSto
 
 @contextmanager
 def _untrained(job: Job, group: Group, backbone: Backbone, loader: Loader, told_to_stop: ToldToStop) -> Iterator[Model]:
-    """Yield the survey's own head as the model. MLflow follows the run until the block ends."""
+    """Yield the clustering's own head as the model. MLflow follows the run until the block ends."""
     config, pools = job.config, job.split.pools
     assert job.guide and isinstance(config.method, DiscoverSettings)
     torch.default_generator.manual_seed(config.seed)  # This fixes the layer that only training would use.
@@ -73,7 +73,7 @@ def _untrained(job: Job, group: Group, backbone: Backbone, loader: Loader, told_
     model = Model(job, group, network.to(group.device), loader)
     group.control.on_first(lambda: record_launch(model, "torch", 0))
     if any(group.control.exchange(told_to_stop())):
-        raise Stopped("Stopped after the survey, which is kept. The same command resumes.")
+        raise Stopped("Stopped after the clustering, which is kept. The same command resumes.")
     with tracked(job.run, config.tracking, enabled=group.first):
         yield model
 
@@ -138,7 +138,7 @@ def run_round(job: Job, group: Group, told_to_stop: ToldToStop) -> None:
     with opened(job, group) as start:
         inputs = _inputs(job, run) if group.first else None
         backbone, loader = _embedded(job, run, group, told_to_stop)
-        findings = surveyed(job, run, group, loader)
+        findings = clustered(job, run, group, loader)
         suggestions, homes, ancestry = group.control.on_first(
             partial(_suggested, job, inputs, findings, group, told_to_stop)
         )

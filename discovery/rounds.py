@@ -25,7 +25,7 @@ from ..data.taxonomy import Taxonomy
 from ..errors import TaxoscopeError
 from ..methods.settings import DiscoverSettings
 from ..records.config import Config, validate
-from ..records.migrations.rounds import issued_file, true_contents, upgraded_survey
+from ..records.migrations.rounds import issued_file, true_contents, upgraded_findings
 from ..records.round_files import Inputs, save_arrays, stored_arrays
 from ..records.rounds import OWNED, DiscoveryRun
 from ..storage import locked, refresh, replacing
@@ -193,18 +193,21 @@ def _plan(
 
 
 def _begin(run: DiscoveryRun, fresh: _Fresh, corrections: Corrections) -> None:
-    """After an undo, an earlier round may have had this very task. Its survey then gives the same answers again."""
-    base, survey = corrections.current.round if corrections.has_answers else None, run.staging / run.survey_file.name
+    """After an undo, an earlier round may have had this very task. Its clustering then gives the same answers again."""
+    base, findings = (
+        corrections.current.round if corrections.has_answers else None,
+        run.staging / run.findings_file.name,
+    )
     if base and base.run is not run and base.paths == fresh.inputs.paths and _is_round(base.run, fresh, corrections):
-        with stored_arrays(base.run.survey_file) as stored:
-            save_arrays(survey, upgraded_survey(stored, base.run))
+        with stored_arrays(base.run.findings_file) as stored:
+            save_arrays(findings, upgraded_findings(stored, base.run))
     _archive(run)
     fresh.inputs.save(run.inputs_file)
     if fresh.pool:
         fresh.pool.commit()
         (run.staging / "shards").rename(run.photos)
-    if survey.exists():
-        survey.rename(run.survey_file)
+    if findings.exists():
+        findings.rename(run.findings_file)
     lighten_last_round(run)
 
 

@@ -1,4 +1,4 @@
-"""What people are told of a survey's `hidden_label_accuracy`."""
+"""What people are told of a clustering's `hidden_label_accuracy`."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -7,8 +7,8 @@ KEY = "hidden_label_accuracy"
 RELIABLE = 80  # percent
 
 
-def survey_results(estimate: Mapping[str, Any] | None) -> dict[str, Any]:
-    """Return the entries of `results.json` that come from a run's survey, if it had one."""
+def estimate_results(estimate: Mapping[str, Any] | None) -> dict[str, Any]:
+    """Return the entries of `results.json` that come from a run's clustering, if it had one."""
     if not estimate:
         return {}
     return {"estimate": estimate} | ({KEY: estimate[KEY]} if KEY in estimate else {})

@@ -41,8 +41,8 @@ def opened_by_first(opening: Callable[["Group"], Job], group: "Group", told_to_s
 
 def training(opening: Opening, group: "Group", told_to_stop: ToldToStop) -> dict[str, Any]:
     """Only the first rank looks at how far the run is: on NFS the others may not yet see what it has written."""
+    from ..discovery.clustering import counted
     from ..discovery.pipeline import run_round
-    from ..discovery.surveying import counted
     from ..trainer.sizing import within_memory
     from ..trainer.training import train
 
@@ -55,7 +55,7 @@ def training(opening: Opening, group: "Group", told_to_stop: ToldToStop) -> dict
 
 
 def estimating(opening: Opening, group: "Group", told_to_stop: ToldToStop) -> dict[str, Any]:
-    from ..discovery.surveying import counting_seconds
+    from ..discovery.clustering import counting_seconds
     from ..trainer.dry_run import estimate_run
     from ..trainer.sizing import within_memory
 

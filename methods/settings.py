@@ -53,7 +53,7 @@ class MethodSettings(Section):
 
     name: str
     fewest_classes: ClassVar[int] = 2
-    needs_guide: ClassVar[bool] = False  # whether it starts from a survey of the images, as `Context.guide`
+    needs_guide: ClassVar[bool] = False  # whether it starts from a clustering of the images, as `Context.guide`
 
     def checked(self, setup: Setup) -> Self:
         """These settings, adjusted to the data if they need that. Raises `TaxoscopeError` if they do not suit it."""

@@ -103,7 +103,7 @@ class Config(Section):
 
     @property
     def class_count(self) -> int:
-        """`classes`, once the data or a survey has settled it."""
+        """`classes`, once the data or a clustering has settled it."""
         assert isinstance(self.classes, int)
         return self.classes
 

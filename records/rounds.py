@@ -19,7 +19,7 @@ class DiscoveryRun(Run):
         super().__init__(folder)
         self.data = data
         self.photos, self.inputs_file = folder / ".photos", folder / ".inputs.json"
-        self.survey_file, self.answers_file = folder / "survey.npz", folder / ".answers.npz"
+        self.findings_file, self.answers_file = folder / "survey.npz", folder / ".answers.npz"
         self.skipped_file, self.suggestions_file = folder / "skipped.csv", folder / "suggestions.csv"
         # These tables show the current answer, and people edit them.
         self.assignments_file, self.doubts_file = folder / "assignments.csv", folder / "doubtful_labels.csv"
@@ -37,7 +37,7 @@ class DiscoveryRun(Run):
 
     @property
     def products(self) -> list[Path]:
-        own = [self.survey_file, self.answers_file, self.skipped_file, self.photos, self.inputs_file]
+        own = [self.findings_file, self.answers_file, self.skipped_file, self.photos, self.inputs_file]
         return [*super().products, *own]
 
     @property

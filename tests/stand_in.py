@@ -24,13 +24,13 @@ from taxoscope.records.rounds import DiscoveryRun
 def answer(job, run):
     """Store wrong but self-consistent answers, which differ from round to round as a model's do."""
     inputs, known, count = Inputs.load(run.inputs_file), list(job.split.pools.known), len(job.shards.index)
-    if not run.survey_file.exists():
+    if not run.findings_file.exists():
         random = np.random.default_rng(int(hashlib.sha256(job.split.hash.encode()).hexdigest(), 16))
-        survey = {"ids": np.arange(count), "counted": np.arange(count), "memory.rows": random.normal(size=(count, 4))}
-        survey |= {"names": novel_names(2, known, inputs.used_names), "estimate": "null"}
-        save_arrays(run.survey_file, survey | {"targets": random.dirichlet([0.5] * (len(known) + 2), count)})
-    with np.load(run.survey_file) as survey:
-        names, chances = [*known, *survey["names"].tolist()], survey["targets"]
+        findings = {"ids": np.arange(count), "counted": np.arange(count), "memory.rows": random.normal(size=(count, 4))}
+        findings |= {"names": novel_names(2, known, inputs.used_names), "estimate": "null"}
+        save_arrays(run.findings_file, findings | {"targets": random.dirichlet([0.5] * (len(known) + 2), count)})
+    with np.load(run.findings_file) as findings:
+        names, chances = [*known, *findings["names"].tolist()], findings["targets"]
     given = job.shards.manifest.taxonomy or [("root", name) for name in known]
     edges = [*given, *((given[0][0] if given else "root", name) for name in names[len(known) :])]
     ids, ranked, nothing = [inputs.ids.get(name, name) for name in names], (-chances).argsort(), np.zeros(count, int)

@@ -49,7 +49,7 @@ def fit(tasks: list[Task]) -> dict[str, object]:
     examples = defaultdict(list)
     for task in tasks:
         found = (first := next_round(task)).round
-        rows, seen = found.features, found.surveyed
+        rows, seen = found.features, found.clustered
         terms = mixed.terms(rows[seen], found.issued[seen], found.model.confidence[seen], len(found.names))
         examples["mixed"].append((terms[terms[:, 4] > 0], is_mixed(task, found)[terms[:, 4] > 0]))
         later = [current for _, current in reviewing(task, first, by_questions, ANSWERS - 1)]

@@ -106,7 +106,7 @@ def _caching(job: Job, group: Group, method: Method, loader: Loader) -> tuple[fl
 
 
 def without_preparation(job: Job) -> Job:
-    """Return a job that needs no survey before its first step."""
+    """Return a job that needs no clustering before its first step."""
     classes = 2 * len(job.split.pools.known) if job.config.classes == "auto" else job.config.classes
     return job._replace(config=job.config.model_copy(update={"classes": classes}))
 

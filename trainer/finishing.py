@@ -9,7 +9,7 @@ from ..data.loading.loader import Loader
 from ..data.sources.tables import write_table
 from ..evaluation.scoring import Evaluation, evaluate
 from ..inference.naming import learned_taxonomy, novel_names
-from ..inference.self_check import survey_results
+from ..inference.self_check import estimate_results
 from ..inference.stored import Description, save_model
 from ..methods.method import Classifier
 from ..records.publishing import publishing
@@ -96,7 +96,7 @@ def store_model(
     job, run, classifier = model.job, model.job.run, model.classifier
     scores, tallies, parents = model.score(job.config.train.steps, parents)
     description = _with_categories(model, novel, parents).model_copy(update={"quality_limits": quality_limits})
-    results: dict[str, Any] = scores | survey_results(job.estimate)
+    results: dict[str, Any] = scores | estimate_results(job.estimate)
     if model.group.first:
         save_model(run.model_file, classifier, description)
         with replacing(run.tallies_file) as scratch, scratch.open("wb") as file:

@@ -34,7 +34,7 @@ class Job(NamedTuple):
     shards: Shards
     split: Split
     run: Run
-    estimate: dict[str, Any] | None = None  # of the number of categories, if the images have been surveyed
+    estimate: dict[str, Any] | None = None  # of the number of categories, if the images have been clustered
     guide: "Guide | None" = None
 
     def changes(self) -> list[str]:

@@ -10,7 +10,7 @@ from ..data.ids import UNLABELLED
 from ..data.split import HELD_OUT
 from ..errors import TaxoscopeError
 from ..evaluation.scoring import Adaptation, evaluate
-from ..inference.self_check import survey_results
+from ..inference.self_check import estimate_results
 from ..inference.stored import load_model, read_description
 from ..kernels.collectives import ALONE
 from .checkpoints import format as checkpoints
@@ -59,7 +59,7 @@ def rescore(job: Job, adaptation: Adaptation | None, trust_code: bool, group: Gr
     augmented = adaptation and classifier.views_to_adapt() != ("centre",)
     needs = [(job.split.scored, job.config.method.cached_views() if augmented else 1)]
     parents = None
-    if description.method.needs_guide and description.tree and description.taxonomy:  # Its survey placed them.
+    if description.method.needs_guide and description.tree and description.taxonomy:  # Its clustering placed them.
         places = {child: parent for parent, child in description.taxonomy}
         parents = [places[name] for name in description.categories[len(description.known) :]]
     if job.split.tree and not job.split.drawn and parents is None:
@@ -68,4 +68,4 @@ def rescore(job: Job, adaptation: Adaptation | None, trust_code: bool, group: Gr
     results = evaluate(
         classifier, loader, job.split, group.ranks if group else ALONE, step, adaptation, parents
     ).results
-    return results | survey_results(estimate)
+    return results | estimate_results(estimate)

@@ -1,6 +1,6 @@
 """The typical photos by which a round keeps a category that a person has named, merged, moved or added to.
 
-The survey takes them as labels, since it knows a category only by its photos. They stay the model's guesses.
+The clustering takes them as labels, since it knows a category only by its photos. They stay the model's guesses.
 """
 
 import numpy as np

@@ -164,12 +164,12 @@ class Assignments:
     def usual_distance(self) -> float:
         """The median distance of a photo from its category's centre."""
         cosines = np.einsum("ij,ij->i", self.round.features, self.centres[self.category])
-        return max(1e-3, float(np.median(1 - cosines[self.round.surveyed])))
+        return max(1e-3, float(np.median(1 - cosines[self.round.clustered])))
 
     @cached_property
     def labelled_rows(self) -> tuple[Ids, np.ndarray]:
-        """The labelled photos that the survey saw, and their features."""
-        labelled = np.flatnonzero(self.labelled & self.round.surveyed)
+        """The labelled photos that the clustering saw, and their features."""
+        labelled = np.flatnonzero(self.labelled & self.round.clustered)
         return labelled, self.round.features[labelled]
 
     @cached_property

@@ -75,11 +75,11 @@ class Round:
 
     @cached_property
     def features(self) -> np.ndarray:
-        """Unit rows in the survey's metric. An image that the survey did not see has zeros."""
+        """Unit rows in the clustering's metric. An image that the clustering did not see has zeros."""
         return self.read_features()
 
     @cached_property
-    def surveyed(self) -> np.ndarray:
+    def clustered(self) -> np.ndarray:
         return np.asarray(self.features.any(axis=1))
 
     @cached_property
@@ -93,7 +93,7 @@ class Round:
     def mixed(self) -> np.ndarray:
         """For each category, the chance that it is two kinds in one."""
         parts = self.features, self.issued, np.where(self.labels[1] > 0, 1, self.model.confidence)
-        rows, category, confidence = (part[self.surveyed] for part in parts)
+        rows, category, confidence = (part[self.clustered] for part in parts)
         return mixed_chances(rows, category, confidence, len(self.ids))
 
     def as_events(self) -> list[Event]:
@@ -117,10 +117,10 @@ def read_round(run: DiscoveryRun) -> Round:
     model = ModelAnswers.load(run.answers_file) if run.answers_file.exists() else old.answers_of(run)
 
     def read_features() -> np.ndarray:
-        with stored_arrays(run.survey_file) as survey:
-            kept = "memory.rows" in survey
+        with stored_arrays(run.findings_file) as findings:
+            kept = "memory.rows" in findings
             images, rows = (
-                (survey["ids"][survey["counted"]], survey["memory.rows"]) if kept else old.features_of(survey)
+                (findings["ids"][findings["counted"]], findings["memory.rows"]) if kept else old.features_of(findings)
             )
         features = np.zeros((len(inputs.paths), rows.shape[1]), np.float32)
         features[images] = unit(rows.astype(np.float32))

@@ -158,7 +158,7 @@ def two_parts(current: Assignments, name: str) -> tuple[Ids, Ids]:
     A photo that may well be in neither part is left out.
     """
     features = current.round.features
-    members = np.flatnonzero((current.category == number_of(current, name)) & current.round.surveyed)
+    members = np.flatnonzero((current.category == number_of(current, name)) & current.round.clustered)
     leaves = halves(features[members]) > 0 if len(members) > 1 else np.zeros(len(members), bool)
     labelled = current.labelled[members]
     leaves = ~leaves if (leaves & labelled).sum() > (~leaves & labelled).sum() else leaves

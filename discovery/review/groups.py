@@ -102,7 +102,7 @@ def _groups_in(current: Assignments, category: int, members: Ids, seeds: np.ndar
 
 
 def groups(current: Assignments) -> Iterator[Groups]:
-    free = np.flatnonzero(current.round.surveyed & current.round.sound & ~current.labelled)
+    free = np.flatnonzero(current.round.clustered & current.round.sound & ~current.labelled)
     pool = free[current.confidence[free].argsort(kind="stable")[:POOL]]
     for category in np.unique(current.category[pool[:SEEDS]]).tolist():
         places = np.flatnonzero(current.category[pool] == category)

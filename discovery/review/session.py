@@ -63,7 +63,7 @@ class ReviewSession:
         """Follow the round that the current answer rests on."""
         round = self.current.round
         if (pictures := f"{round.number}-{round.run.record_file.stat().st_mtime_ns}") != self.pictures:
-            round.mixed  # noqa: B018  (This reads the survey before an update can move it.)
+            round.mixed  # noqa: B018  (This reads the clustering before an update can move it.)
             self.changed, self.changes, self.pictures = {}, None, pictures
         self.shards, self.estimate = round.run.shards(), round.run.record()["estimate"]
 

@@ -105,7 +105,7 @@ def _nearest_labelled(current: Assignments, image: int) -> Ids:
     if image in current.doubts:
         ranked = ranked[current.category[ranked] != current.category[image]]
         ranked = ranked[(current.category[ranked] != current.doubts[image][0]).argsort(kind="stable")]
-    nearest: Ids = ranked[: NEAREST * bool(round.surveyed[image])]
+    nearest: Ids = ranked[: NEAREST * bool(round.clustered[image])]
     return nearest
 
 

@@ -52,7 +52,9 @@ def _download(hub_id: str) -> Path:
 def locate(model: str) -> Path:
     """Return the folder of an OpenCLIP model with safetensors, after downloading it if need be."""
     if not (find_spec("open_clip") and find_spec("transformers")):
-        raise TaxoscopeError("--names needs the extra `names`. Install it with: pip install open_clip_torch transformers")
+        raise TaxoscopeError(
+            "--names needs the extra `names`. Install it with: pip install open_clip_torch transformers"
+        )
     folder, hub_id = Path(model), model.removeprefix("hf-hub:")
     if not folder.exists() and re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", hub_id):
         folder = _download(hub_id)

@@ -54,7 +54,7 @@ class Branch:
 
 
 def _mixed(subject: Subject) -> np.ndarray:
-    """By category: whether it may be two kinds. Without a survey's memory, the map's sample of features stands in."""
+    """By category: whether it may be two kinds. Without a clustering, the map's sample of features stands in."""
     if subject.mixed is not None:
         return subject.mixed
     assigned, count = subject.assigned, len(subject.description.categories)
@@ -63,7 +63,7 @@ def _mixed(subject: Subject) -> np.ndarray:
 
 
 def _strength(subject: Subject, tree: Taxonomy, number: int) -> str:
-    """Of a new category's place: the survey's chance in a given tree, or else its likeness to the others there."""
+    """Of a new category's place: the clustering's chance in a given tree, or else its likeness to the others there."""
     names = subject.description.categories
     parent = tree.parents[tree.index[names[number]]]
     if names[number] in subject.placed:

@@ -1,1 +1,1 @@
-"""The method of `taxoscope discover`: a head on pretrained features, set by a survey of them."""
+"""The method of `taxoscope discover`: a head on pretrained features, set by clustering them."""

@@ -1,4 +1,4 @@
-"""One step of `discover`: learn the given labels, and the survey's probabilities for the other images."""
+"""One step of `discover`: learn the given labels, and the clustering's probabilities for the other images."""
 
 from dataclasses import replace
 
@@ -21,7 +21,7 @@ USUAL_SHARPNESS = 30  # the loss curves with the square of this, so a sharper he
 
 class Discover(Method):
     Settings, Classifier = DiscoverSettings, DiscoverNetwork
-    can_collapse = False  # a survey's categories are settled, and one whose photos are all labelled wins no others
+    can_collapse = False  # a clustering's categories are settled, and one whose photos are all labelled wins no others
     final: DiscoverNetwork
     ranked: Tensor
     chances: Tensor
@@ -30,7 +30,7 @@ class Discover(Method):
     def __init__(self, backbone: Backbone, settings: DiscoverSettings, context: Context) -> None:
         super().__init__(backbone, settings, context)
         assert context.guide
-        # It trains on the images that the survey saw, which leaves out junk and copies.
+        # It trains on the images that the clustering saw, which leaves out junk and copies.
         seen = [np.intersect1d(ids, context.guide.ids) for ids in (self.pools.labelled, self.pools.unlabelled)]
         self.pools = pools = replace(self.pools, labelled=seen[0], unlabelled=seen[1])
         self.term_names, self.final = ["label", "survey"], DiscoverNetwork(backbone, settings, context.categories)

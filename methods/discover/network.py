@@ -1,4 +1,4 @@
-"""A pretrained backbone, the survey's metric and memory, and a small head that can learn."""
+"""A pretrained backbone, the clustering's metric and memory, and a small head that can learn."""
 
 import copy
 from typing import Any
@@ -30,7 +30,7 @@ def discovery_backbone(model: ModelSettings, finetune: bool) -> Backbone:
         raise TaxoscopeError("model.train_blocks has no effect while the backbone is frozen. Set method.finetune=true.")
     backbone = build_backbone(model)
     if finetune:
-        copy.deepcopy(backbone).cut(tail_blocks(model))  # A backbone that cannot be cut is refused before the survey.
+        copy.deepcopy(backbone).cut(tail_blocks(model))  # A backbone that cannot be cut is refused at the start.
     return backbone
 
 
@@ -70,7 +70,7 @@ class DiscoverNetwork(Classifier):
             self.register_buffer(name, torch.zeros(shape))
         self.prototypes = nn.Parameter(torch.zeros(classes, width))
         self.mlp = nn.Sequential(nn.Linear(width, HIDDEN), nn.GELU(), last := nn.Linear(HIDDEN, width, bias=False))
-        nn.init.zeros_(last.weight)  # so that training starts from the survey's own answers
+        nn.init.zeros_(last.weight)  # so that training starts from the clustering's own answers
         self.memory: _Buffers | None = None
         self.eval()
 

@@ -85,5 +85,5 @@ def events_of(run: DiscoveryRun) -> list[Event]:
 
 
 def _new_names(run: DiscoveryRun) -> list[str]:
-    with stored_arrays(run.survey_file) as survey:
-        return list(survey["names"].tolist())
+    with stored_arrays(run.findings_file) as findings:
+        return list(findings["names"].tolist())

@@ -100,9 +100,9 @@ def _description(run: DiscoveryRun) -> dict[str, Any]:
     return parse_json(header["whole"], run.model_file, 1) if "whole" in header else header
 
 
-def features_of(survey: Mapping[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+def features_of(findings: Mapping[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     """Format 1 kept no features, so there images are alike if their probabilities are."""
-    return survey["ids"], np.sqrt(survey["targets"])
+    return findings["ids"], np.sqrt(findings["targets"])
 
 
 def _hidden(run: DiscoveryRun, shards: Shards) -> np.ndarray:
@@ -123,16 +123,16 @@ def answers_of(run: DiscoveryRun) -> ModelAnswers:
     confidence, placed = np.array([row["confidence"] for row in rows], np.float32), np.full(len(names), np.nan)
     chances = np.zeros((len(paths), len(names)), np.float16)
     chances[np.arange(len(paths)), category] = confidence
-    with stored_arrays(run.survey_file) as survey:
-        chances[survey["ids"]], doubts = survey["targets"], survey["doubts"]
-        if "memory.rows" in survey:  # A labelled image's target is its label, which hides what else it may be.
-            labelled = survey["labelled"][survey["counted"]]
-            given, features = survey["ids"][survey["counted"]][labelled], survey["memory.rows"][labelled]
-            cosines = features.astype(np.float32) @ survey["head.prototypes"].T
-            chances[given] = softmax(survey["head.sharpness"] * cosines + survey["head.log_prior"], axis=1)
+    with stored_arrays(run.findings_file) as findings:
+        chances[findings["ids"]], doubts = findings["targets"], findings["doubts"]
+        if "memory.rows" in findings:  # A labelled image's target is its label, which hides what else it may be.
+            labelled = findings["labelled"][findings["counted"]]
+            given, features = findings["ids"][findings["counted"]][labelled], findings["memory.rows"][labelled]
+            cosines = features.astype(np.float32) @ findings["head.prototypes"].T
+            chances[given] = softmax(findings["head.sharpness"] * cosines + findings["head.log_prior"], axis=1)
             category[given], confidence[given] = chances[given].argmax(axis=1), chances[given].max(axis=1)
-        for new, parent in enumerate(survey["parents"].tolist(), len(description["known"])):
-            placed[new] = survey["head.ancestry"][new, Taxonomy(description["tree"]).index[parent]]
+        for new, parent in enumerate(findings["parents"].tolist(), len(description["known"])):
+            placed[new] = findings["head.ancestry"][new, Taxonomy(description["tree"]).index[parent]]
     ranked = (-chances).argsort(axis=1, kind="stable")[:, :ALTERNATIVES]
     return ModelAnswers(
         ids=np.array(names),
@@ -153,17 +153,17 @@ def answers_of(run: DiscoveryRun) -> ModelAnswers:
     )
 
 
-def upgraded_survey(survey: Mapping[str, np.ndarray], run: DiscoveryRun) -> dict[str, Any]:
+def upgraded_findings(findings: Mapping[str, np.ndarray], run: DiscoveryRun) -> dict[str, Any]:
     """Return the arrays of `survey.npz`, with those that an earlier format lacks."""
-    if "estimate" in survey:
-        return dict(survey)
+    if "estimate" in findings:
+        return dict(findings)
     images = len(run.shards().index)
     absent = {"limits": "null", "faults.quality": np.full(images, ""), "faults.copy_of": np.full(images, -1)}
-    ranked = (-(targets := survey["targets"])).argsort(axis=1, kind="stable")[:, :ALTERNATIVES]
+    ranked = (-(targets := findings["targets"])).argsort(axis=1, kind="stable")[:, :ALTERNATIVES]
     return {
         **absent,
-        "counted": np.arange(len(survey["ids"])),
-        **survey,
+        "counted": np.arange(len(findings["ids"])),
+        **findings,
         "ranked": ranked,
         "chances": np.take_along_axis(targets, ranked, axis=1),
         "estimate": json.dumps(run.record()["estimate"]),

@@ -16,7 +16,7 @@ import taxoscope
 from taxoscope import TaxoscopeError
 from taxoscope.data.shards import Shards, pool
 from taxoscope.data.shards.derived import derived
-from taxoscope.discovery import sharing, surveying
+from taxoscope.discovery import clustering, sharing
 from taxoscope.errors import Stopped
 from taxoscope.launcher import api
 
@@ -107,13 +107,13 @@ def test_damaged_shared_files_are_made_again_and_a_changed_photo_is_noticed(alon
     assert alone()["unlabelled/0-9.png"]["category"] == "crane" != first["unlabelled/0-9.png"]["category"]
 
 
-def test_a_signal_stops_it_and_the_survey_is_kept(alone, monkeypatch, capsys):
+def test_a_signal_stops_it_and_the_clustering_is_kept(alone, monkeypatch, capsys):
     def interrupted(*arguments):
         signal.raise_signal(signal.SIGTERM)
-        return survey(*arguments)
+        return cluster(*arguments)
 
-    survey = surveying.cluster
-    monkeypatch.setattr(surveying, "cluster", interrupted)
+    cluster = clustering.cluster
+    monkeypatch.setattr(clustering, "cluster", interrupted)
     with pytest.raises(Stopped):
         alone()
     assert "Clustering" in capsys.readouterr().err

@@ -1,4 +1,4 @@
-"""The survey that comes before training: for `discover`, and for `classes=auto`."""
+"""The clustering that comes before training: for `discover`, and for `classes=auto`."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -30,7 +30,7 @@ from .findings import Findings, findings_of
 COUNTING_BACKBONE = "facebook/dinov2-small"  # for a run whose own is trained from scratch
 TINY = 16  # pixels; images this small are counted by their pixels
 _COSINES = 40_000  # A clustering takes about as long as so many for each image.
-FEW = 3_000  # images. Their survey is many small operators, in which threads mostly wait for each other.
+FEW = 3_000  # images. Their clustering is many small operators, in which threads mostly wait for each other.
 
 
 @contextmanager
@@ -44,7 +44,7 @@ def _threads_for(images: int) -> Iterator[None]:
 
 
 def _source_of_features(job: Job, group: Group) -> tuple[Loader, Backbone | None]:
-    """Return a loader of the survey's images, and the backbone for them. Tiny images have none."""
+    """Return a loader of the clustering's images, and the backbone for them. Tiny images have none."""
     config, side = job.config, job.shards.manifest.longest_side
     loader, model = replace(make_loader(job, group.device, group.ranks), rank=0, ranks=1), config.model
     if not is_pretrained(model):
@@ -97,7 +97,7 @@ def _warn_of_scale(known: int, given: int | None) -> None:
         warn("one labelled class cannot show how far apart classes are, so the count is rough. Label another.")
 
 
-def _clustered(job: Job, loader: Loader, ids: Ids) -> tuple[Clustering, torch.Tensor]:
+def _cluster_images(job: Job, loader: Loader, ids: Ids) -> tuple[Clustering, torch.Tensor]:
     """Return the clustering of these images, and their features."""
     pools, began = job.split.pools, time.monotonic()
     given = job.config.classes if isinstance(job.config.classes, int) else None
@@ -125,12 +125,12 @@ def counted(job: Job, group: Group, told_to_stop: Callable[[], bool]) -> Job:
     config = job.config
     if (estimate := group.control.on_first(lambda: job.run.record()["estimate"] if job.run.started else None)) is None:
         loader = _feature_loader(job, group, ids := _by_content(job), told_to_stop)
-        estimate = group.control.on_first(lambda: _clustered(job, loader, ids)[0].estimate | {"used": True})
+        estimate = group.control.on_first(lambda: _cluster_images(job, loader, ids)[0].estimate | {"used": True})
     classes = max(estimate["classes"], config.method.fewest_classes)
     return job._replace(config=config.model_copy(update={"classes": classes}), estimate=estimate)
 
 
-def _survey_round(job: Job, run: DiscoveryRun, inputs: Inputs, loader: Loader, ids: Ids) -> None:
+def _cluster_round(job: Job, run: DiscoveryRun, inputs: Inputs, loader: Loader, ids: Ids) -> None:
     """Store a round's findings. Junk and copies make no category, unless the images are too few without them."""
     pools, given = job.split.pools, job.config.classes if isinstance(job.config.classes, int) else 0
     faults, limits = inspect_shards(job.shards, pools.labelled, pools.unlabelled)
@@ -139,14 +139,14 @@ def _survey_round(job: Job, run: DiscoveryRun, inputs: Inputs, loader: Loader, i
     sound = ids[faults.sound[ids] | (pools.labels[ids] >= 0)]
     if len(sound) and len(pools.known) + (pools.labels[sound] < 0).sum() >= given:
         ids = sound
-    findings_of(*_clustered(job, loader, ids), job, inputs, ids, faults, limits).save(run)
+    findings_of(*_cluster_images(job, loader, ids), job, inputs, ids, faults, limits).save(run)
 
 
-def surveyed(job: Job, run: DiscoveryRun, group: Group, embedded: Loader) -> Findings:
+def clustered(job: Job, run: DiscoveryRun, group: Group, embedded: Loader) -> Findings:
     """Return a round's findings. The first rank makes them, unless they are stored."""
-    if not group.control.on_first(run.survey_file.exists):
+    if not group.control.on_first(run.findings_file.exists):
         _inspect_together(job, group)
         loader, ids = replace(embedded, rank=0, ranks=1), _by_content(job)
-        group.control.on_first(lambda: _survey_round(job, run, Inputs.load(run.inputs_file), loader, ids))
+        group.control.on_first(lambda: _cluster_round(job, run, Inputs.load(run.inputs_file), loader, ids))
     refresh(run.folder)
     return Findings.load(run)
