@@ -176,7 +176,7 @@ def unlike(cifar: Pool, source: str, seed: int) -> Task:
         own = np.flatnonzero(truth == label)
         labels[own[: min(given, len(own) // 2)]] = label
     name, classes = f"{source}-{'none' if known == count else 'some'}-{seed}", list(map(str, range(count)))
-    return Task(name, Sphere(rows, labels, 0)(rows), classes, known, truth, labels)
+    return Task(name, Sphere(rows, labels)(rows), classes, known, truth, labels)
 
 
 def suite(pools: dict[str, Pool], shapes: list[str], seeds: range) -> Iterator[Task]:

@@ -108,12 +108,9 @@ def checked_count(classes: object, known: int, unlabelled: int) -> int | None:
     return int(classes)
 
 
-def checked_seed(random_state: object) -> int:
-    """None gives a fresh seed, which is not drawn from NumPy's global state."""
-    if random_state is None:
-        return int(np.random.default_rng().integers(2**32))
-    if isinstance(random_state, np.random.RandomState):
-        return int(random_state.randint(2**32))
+def check_seed(random_state: object) -> None:
+    """Nothing in the clustering is random, so the seed is only checked, as scikit-learn's estimators check theirs."""
+    if random_state is None or isinstance(random_state, np.random.RandomState):
+        return
     if not isinstance(random_state, Integral) or not 0 <= int(random_state) < 2**63:
         raise BadValue(f"random_state={random_state!r} is not allowed. Give an integer from 0 to 2**63, or None.")
-    return int(random_state)

@@ -15,7 +15,7 @@ from ..data.ids import UNLABELLED, Ids
 from ..inference.devices import best_device
 from ..methods.clustering.model import Prediction, predictions
 from ..methods.clustering.pipeline import cluster
-from .arrays import checked_count, checked_labels, checked_rows, checked_seed, new_labels, refusing, require_variety
+from .arrays import check_seed, checked_count, checked_labels, checked_rows, new_labels, refusing, require_variety
 from .sphere import Sphere
 
 
@@ -44,7 +44,7 @@ class CategoryDiscovery(BaseEstimator):  # type: ignore[misc]
         require_variety(rows)
         given, known = checked_labels(y, len(rows))
         n_clusters = checked_count(self.classes, len(known), int((given == UNLABELLED).sum()))
-        seed = checked_seed(self.random_state)
+        check_seed(self.random_state)
         with refusing("Rename the columns of X."):
             validate_data(self, X, skip_check_array=True)
         if len(known) < 2 and not n_clusters:
@@ -53,8 +53,8 @@ class CategoryDiscovery(BaseEstimator):  # type: ignore[misc]
             warnings.warn(f"{problem} how far apart classes are, so the count is rough. {remedy}", stacklevel=2)
 
         # Rows go in the order of their content, so that their places do not matter.
-        order = np.argsort([zlib.crc32(row.astype(float).tobytes()) for row in rows], kind="stable")
-        self._sphere, places = Sphere(rows[order], given[order], seed), torch.from_numpy(order.argsort())
+        order = np.lexsort((given, [zlib.crc32(row.astype(float).tobytes()) for row in rows]))
+        self._sphere, places = Sphere(rows[order], given[order]), torch.from_numpy(order.argsort())
         features = self._sphere(rows)[order].to(best_device(quiet=True))
         found = cluster(features, torch.from_numpy(given[order]), n_clusters)
         self._head, self._memory, chosen = found.head, found.memory, found.ranked[places, 0]

@@ -61,7 +61,10 @@ class Findings(NamedTuple):
             return cls._make(
                 [
                     *(stored[name] for name in cls._fields[: cls._fields.index("head")]),
-                    *(kind._make(head[name] for name in kind._fields) for kind in (Head, Hierarchy)),
+                    *(
+                        kind(**{name: head[name] for name in kind._fields if name in head})
+                        for kind in (Head, Hierarchy)
+                    ),
                     Memory(**memory) if memory else None,
                     Faults(*(stored[f"faults.{name}"] for name in Faults._fields)),
                     *(json.loads(str(stored[key])) for key in ("limits", "estimate")),

@@ -32,7 +32,7 @@ class Sphere:
     sphere of one more dimension, by inverse stereographic projection, which keeps rows apart and round clusters round.
     """
 
-    def __init__(self, rows: Rows, labels: Ids, seed: int) -> None:
+    def __init__(self, rows: Rows, labels: Ids) -> None:
         self._largest = float(max(rows.max(), -rows.min()))  # so that no square overflows
         some = slice(None, None, len(rows) // _FITTED + 1)
         rows, labels = rows[some], labels[some]
@@ -49,7 +49,7 @@ class Sphere:
         self._axes = None
         if points.shape[1] > MOST_COLUMNS:
             kept = min(MOST_COLUMNS, len(points))
-            self._axes = randomized_svd(points, kept, n_iter=2, random_state=seed % 2**32)[2].T
+            self._axes = randomized_svd(points, kept, n_iter=2, random_state=0)[2].T
 
     def _points(self, rows: Rows) -> Rows:
         points: Rows = rows.astype(np.float64) / self._largest

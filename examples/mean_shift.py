@@ -52,7 +52,9 @@ class MeanShift(extend.Method):
         self.sweep_every = max(1, len(self.ids) // context.batch_size)  # The bank is renewed once an epoch.
 
     def shifted(self, features: Tensor) -> Tensor:
-        nearest = (features.detach() @ self.bank.T).topk(min(self.settings.neighbours, len(self.bank))).indices
+        """The nearest row of the bank is taken to be the image itself, and is left out."""
+        count = min(1 + self.settings.neighbours, len(self.bank))
+        nearest = (features.detach() @ self.bank.T).topk(count).indices[..., 1:]
         return F.normalize(features.lerp(self.bank[nearest].mean(dim=-2), self.settings.shift), dim=-1)
 
     def forward(self, batch: extend.Batch) -> extend.Outcome:

@@ -59,6 +59,7 @@ class Answerer:
             return category, confidence, self._head_nodes[deepest].to(category.device), unfamiliar
         paths = self._paths.to(category.device)
         held = torch.stack([(probabilities * (nodes == nodes[category, None])).sum(dim=1) for nodes in paths.T])
+        held[-1] = scores.get("confidence", held[-1])  # One or two probabilities cannot say that neither fits.
         return category, held[-1], paths[category, ((held > CONFIDENT).sum(dim=0) - 1).clamp_min(0)], unfamiliar
 
     def assignments(

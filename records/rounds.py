@@ -33,7 +33,7 @@ class DiscoveryRun(Run):
     @property
     def tables(self) -> list[Path]:
         views = [self.assignments_file, self.doubts_file, self.edits_file, self.moves_file]
-        return [*views, self.taxonomy_file, self.labels_file]
+        return [*views, self.taxonomy_file, self.suggestions_file, self.labels_file]
 
     @property
     def products(self) -> list[Path]:

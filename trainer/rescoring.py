@@ -51,7 +51,8 @@ def rescore(job: Job, adaptation: Adaptation | None, trust_code: bool, group: Gr
         weights = checkpoints.load(run.checkpoints, step).weights
         description = read_description(run.record()["model"], run.record_file, weights)
         classifier = description.build(run.folder, trust_code)
-        classifier.load_state_dict({name: weights[f"final.{name}"] for name in classifier.state_dict()})
+        own = {name.removeprefix("final."): weight for name, weight in weights.items() if name.startswith("final.")}
+        classifier.load_state_dict(own)
     if description.tree and description.tree != (job.split.pools.tree and job.split.pools.tree.edges):
         raise TaxoscopeError(
             f"{job.shards.location} has another tree than {run.folder} was trained on. Pack it with that."

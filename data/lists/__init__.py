@@ -14,5 +14,7 @@ def packaged(name: str, pattern: str) -> Path:
     if Path(name).is_file() or (Path(name).exists() and name not in files):
         return Path(name)
     if name not in files:
-        raise TaxoscopeError(f"{name} does not exist. Give a file, or one of {some(sorted(files), 10)}.")
+        raise TaxoscopeError(
+            f"{name} does not exist. Check the path. Those that Taxoscope has are {some(sorted(files), 10)}."
+        )
     return files[name]

@@ -37,11 +37,11 @@ def _header(path: Path) -> Header | None:
     return find_header(path, lambda cells: sum(map(bool, cells)) == max(widths))
 
 
-def _groups(rows: list[list[str]], column: int, below: int) -> bool:
+def groups(rows: list[list[str]], column: int, below: int) -> bool:
     """Whether a column that is not named as a rank sorts the names of another into fewer groups."""
     pairs = {(row[column], row[below]) for row in rows if row[below]}
-    groups, members = ({pair[side] for pair in pairs} for side in (0, 1))
-    return len(groups) < len(members) == len(pairs) and not all(name.isdecimal() or not name for name in groups)
+    broad, members = ({pair[side] for pair in pairs} for side in (0, 1))
+    return len(broad) < len(members) == len(pairs) and not all(name.isdecimal() or not name for name in broad)
 
 
 def _columns(header: list[str], rows: list[list[str]]) -> list[int]:
@@ -50,6 +50,8 @@ def _columns(header: list[str], rows: list[list[str]]) -> list[int]:
         return [place for place, cell in enumerate(header) if cell and cell != "id"]
     depths, depth = {}, -1.0
     for column, found in enumerate(map(_RANK.fullmatch, header)):
+        if header[column].replace("_", " ") == "taxon order" and all(row[column].isdecimal() for row in rows):
+            continue  # In eBird's checklists, this numbers the rows.
         if found and (found[2] != "scientific" or "species" not in header):
             depths[column] = depth = _ORDER.index(found[2]) + _SHIFTS[found[1]] if found[2] in _ORDER else depth
     last, variety = max(depths), {column: len({row[column] for row in rows}) for column in depths}
@@ -57,7 +59,7 @@ def _columns(header: list[str], rows: list[list[str]]) -> list[int]:
         depths[last] = len(_ORDER)
     chosen = sorted(depths, key=depths.__getitem__)
     for column in reversed(range(known[0])):
-        if _groups(rows, column, chosen[0]):
+        if groups(rows, column, chosen[0]):
             chosen.insert(0, column)
     return chosen
 

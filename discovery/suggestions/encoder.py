@@ -43,8 +43,8 @@ def _download(hub_id: str) -> Path:
         if all(isinstance(file, str) for file in cached[:2]) and "siglip" not in hub_id.lower():
             return Path(str(cached[0])).parent  # CLIP's own tokeniser comes with OpenCLIP.
         raise TaxoscopeError(
-            f"Cannot download method.text_model={hub_id} ({type(error).__name__}). On a machine that reaches the "
-            f"internet, run `hf download {hub_id} --local-dir FOLDER`, and set method.text_model=FOLDER."
+            f"Cannot download method.text_model={hub_id} ({type(error).__name__}). Check its spelling. Or, on a "
+            f"machine with internet, run `hf download {hub_id} --local-dir FOLDER`, and set method.text_model=FOLDER."
         ) from None
     return Path(files[-1]).parent if files else Path(hub_id)
 
@@ -53,7 +53,7 @@ def locate(model: str) -> Path:
     """Return the folder of an OpenCLIP model with safetensors, after downloading it if need be."""
     if not (find_spec("open_clip") and find_spec("transformers")):
         raise TaxoscopeError(
-            "--names needs the extra `names`. Install it with: pip install open_clip_torch transformers"
+            "--names needs the extra taxoscope[names]. Install it with: pip install open_clip_torch transformers"
         )
     folder, hub_id = Path(model), model.removeprefix("hf-hub:")
     if not folder.exists() and re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", hub_id):
@@ -100,7 +100,8 @@ class Encoder:
     ) -> Tensor:
         with closing(Store(f"{kind}-{self._name}").refresh()) as store:
             found = store.get(items.keys())
-            with progress(f"Embedding {kind}", len(missing := [key for key in items if key not in found])) as show:
+            missing = [key for key in items if key not in found]
+            with progress(f"Embedding {kind} for --names", len(missing)) as show:
                 for start in range(0, len(missing), _BATCH):
                     if self._told_to_stop():
                         raise Stopped("Stopped while matching names. The same command resumes.")

@@ -13,6 +13,7 @@ from ...methods.clustering.placement import lineages
 SHARPNESS = 100  # turns cosines into logits, about as CLIP and SigLIP learned to
 LEAST_NAMED = 0.6  # The share of the user's own classes that the model must name.
 TOWARDS_RIGHT = 0.35  # "None of these" lies this far from the best wrong name's usual cosine to the right name's.
+CLEAR = 0.03  # The cosine by which a name stands out from those behind it.
 GROUP_SHARPNESS, MEMBER_WEIGHT = 2.2, 0.3
 
 
@@ -24,13 +25,14 @@ class Check(NamedTuple):
 def check_on_known(cosines: Tensor, own: Tensor) -> Check:
     """`cosines` are (known classes, names), and `own` is the column of each one's name.
 
-    A long list has synonyms, so there a class counts as named if its name is among the first three, and
-    before those of the other classes.
+    A list may have synonyms. So a class counts as named if its name is among the first three, and before those of the
+    other classes. In a short list, where chance does that too, the name must also be well ahead of the next one.
     """
     if not len(own) or cosines.shape[1] < 2:
         return Check(len(own), -1.0)
     right, wrong = cosines.gather(1, own[:, None]), cosines.scatter(1, own[:, None], -1.0)
-    named = (wrong > right).sum(dim=1) < min(3, max(1, cosines.shape[1] // 20))
+    ahead, behind = (wrong > right).sum(dim=1), wrong.masked_fill(wrong > right, -1.0).amax(dim=1)
+    named = (ahead < 3) & ((ahead < max(1, cosines.shape[1] // 20)) | ((behind > -1) & (right[:, 0] - behind > CLEAR)))
     named &= (wrong[:, own] <= right).all(dim=1)
     between = wrong.amax(dim=1).median().lerp(right.median(), TOWARDS_RIGHT)
     return Check(int(named.sum()), float(between.minimum(right.quantile(0.1))))

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from .counting import Stage
-from .graph import Graph, burst_radius, sums_by
+from .graph import Graph, burst_scale, sums_by
 from .model import TERMS, Memory, knn_distance
 from .tuning import Tuning
 
@@ -51,7 +51,7 @@ def memory_bank(graph: Graph, stage: Stage, count: int, tuning: Tuning) -> Memor
         own,
         labels >= 0,
         rows.new_tensor(graph.sharpness),
-        rows.new_tensor(max(_HALF_ROUNDING, burst_radius(rows, labels, graph.neighbours, tuning))),
+        rows.new_tensor(max(_HALF_ROUNDING, burst_scale(rows, labels, graph.neighbours, tuning)[1])),
         limit.clamp_min(1.5 * distances.median()),  # Where all rows are alike, none is unfamiliar.
         spreads,
         rows.new_tensor([weights.get(name, 0) for name in TERMS]),

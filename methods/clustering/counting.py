@@ -95,7 +95,8 @@ def merging(graph: Graph, mixture: Mixture, known: int, fewest: int, tuning: Tun
         yield Stage(mixture, terms, odds := weighted(terms, tuning.distinctness), rivals, near_misses)
         if count <= fewest:
             return
-        weakest = odds.argsort(stable=True)[: min(count - fewest, max(1, int((odds < tuning.least_odds).sum()) // 2))]
+        due = max(1, int((odds < tuning.least_odds).sum()) // 2, (count - fewest) // 10 * bool(fewest))
+        weakest = odds.argsort(stable=True)[: min(count - fewest, due)]
         sources, targets = disjoint_joins(known + weakest, rivals[weakest])
         chances = odds.new_zeros(count).index_put_((sources,), odds[sources - known].sigmoid())
         into = torch.arange(count, device=odds.device).index_put_((sources,), targets)

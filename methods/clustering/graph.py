@@ -9,7 +9,7 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
-from ...kernels.neighbours import nearest
+from ...kernels.neighbours import nearest, search
 from .tuning import Tuning
 
 ROUNDING = 1e-6  # The cosine distance that float32 leaves between equal rows.
@@ -66,28 +66,42 @@ def components(neighbours: Tensor, linked: Tensor) -> Tensor:
     return torch.from_numpy(connected_components(links, directed=False)[1]).to(neighbours)
 
 
-def burst_radius(rows: Tensor, labels: Tensor, neighbours: Tensor, tuning: Tuning) -> float:
-    """Return the cosine distance within which two rows show one moment. In few dimensions, chance makes it smaller."""
+def burst_scale(rows: Tensor, labels: Tensor, neighbours: Tensor, tuning: Tuning) -> tuple[float, float]:
+    """Return the usual cosine distance within a class, and that within which two rows show one moment.
+
+    In few dimensions, chance puts rows close together, so the second is smaller there.
+    """
     local, order = rows - rows[neighbours[:, : tuning.neighbours // 2][:, -1]], labels.argsort(stable=True)
     paired = (labels[order[1:]] == labels[order[:-1]]) & (labels[order[1:]] >= 0)
     samples = [local, *[rows[order[1:][paired]] - rows[order[:-1][paired]]] * (int(paired.sum()) >= tuning.neighbours)]
     usual = max(float(differences.norm(dim=1).median()) ** 2 / 2 for differences in samples)
     scatter = (local.T @ local).double()
     dimensions = float(scatter.trace() ** 2 / scatter.square().sum().clamp_min(1e-300))
-    return max(ROUNDING, usual * min(tuning.burst, _CHANCE ** (2 / max(1, dimensions))))
+    return usual, max(ROUNDING, usual * min(tuning.burst, _CHANCE ** (2 / max(1, dimensions))))
+
+
+def _bursts(rows: Tensor, labels: Tensor, neighbours: Tensor, tuning: Tuning) -> Tensor:
+    """Number the chains of close rows. In a chain that is a class and no burst, each row gets a number of its own.
+
+    It is a class if it spreads wider than a burst, or is long and like nothing else, or if the labels say so.
+    """
+    usual, radius = burst_scale(rows, labels, neighbours, tuning)
+    chains = components(neighbours, 1 - cosines_with(rows, rows, neighbours) < radius)
+    sizes, known, given = chains.bincount(), int(labels.max()) + 1, chains[labels >= 0]
+    sums = sums_by(chains, rows, len(sizes))
+    is_class = sizes - sums.double().norm(dim=1) ** 2 / sizes > (1.5 * radius + ROUNDING) * (sizes - 1)
+    if (long := ~is_class & (sizes > tuning.longest_burst)).any():
+        centres = F.normalize(sums)
+        closest = search(centres[long], centres, min(2, len(centres)))[:, -1]
+        is_class[long] = 1 - torch.linalg.vecdot(centres[long], centres[closest]) > usual
+    is_class |= len(given.unique()) <= known < len(given) and len(sizes) <= tuning.neighbours * known
+    return torch.where(is_class[chains], len(rows) + torch.arange(len(rows), device=rows.device), chains)
 
 
 def representatives(features: Tensor, labels: Tensor, candidates: Tensor, tuning: Tuning) -> Tensor:
-    """Return the row that stands for each row's burst: a labelled one if there is any. No label yields to another.
-
-    A chain of close rows that spreads wider than a burst is a dense class, and all of its rows count.
-    """
-    rows, count, near = F.normalize(features - features.mean(dim=0)), len(features), candidates[:, : tuning.neighbours]
-    radius, own = burst_radius(rows, labels, near, tuning), torch.arange(count, device=rows.device)
-    chains = components(near, 1 - cosines_with(rows, rows, near) < radius)
-    sizes = chains.bincount()
-    scatter = sizes - sums_by(chains, rows, len(sizes)).double().norm(dim=1) ** 2 / sizes
-    bursts = torch.where((scatter > (1.5 * radius + ROUNDING) * (sizes - 1))[chains], count + own, chains)
+    """Return the row that stands for each row's burst: a labelled one if there is any. No label yields to another."""
+    count, own = len(features), torch.arange(len(features), device=features.device)
+    bursts = _bursts(F.normalize(features - features.mean(dim=0)), labels, candidates[:, : tuning.neighbours], tuning)
     theirs = labels.new_full((2 * count,), -1).scatter_reduce_(0, bursts, labels, "amax")[bursts]
     groups = (bursts * (count + 1) + torch.where(labels < 0, theirs, labels)).unique(return_inverse=True)[1]
     first = torch.zeros_like(own).scatter_reduce_(0, groups, own + count * (labels < 0), "amin", include_self=False)

@@ -22,6 +22,7 @@ class Head(NamedTuple):
     prototypes: Tensor  # (categories, metric width)
     sharpness: Tensor  # turns cosines with the prototypes into logits
     log_prior: Tensor  # (categories,)
+    reach: Tensor = torch.zeros(())  # Only a model of format 1, which has no memory, uses this.
 
 
 class Memory(NamedTuple):
@@ -43,6 +44,7 @@ class Prediction(NamedTuple):
     logits: Tensor  # (rows, categories). The likeliest category's probability is its confidence.
     unfamiliar: Tensor  # (rows,)
     odds: Tensor  # (rows,): the logistic model's log-odds
+    confidence: Tensor  # (rows,). With under three categories, it can be lower than the likeliest one's probability.
 
 
 def upgraded_memory(stored: Mapping[str, Tensor]) -> dict[str, Tensor]:
@@ -74,7 +76,7 @@ def _nearest(memory: Memory, rows: Tensor) -> Tensor:
 def _with_confidence(logits: Tensor, chosen: Tensor, confidence: Tensor) -> Tensor:
     """The other categories share what the `chosen` one lacks by their `logits`, but none may overtake it."""
     count = logits.shape[1]
-    confidence = confidence.clamp(1.01 / count, 1 - 1e-4)
+    confidence = confidence.clamp_min(1.01 / count)
     shares, even = logits.scatter(1, chosen, -1e4).softmax(dim=1), 1 / (count - 1)
     room = (0.995 * confidence / (1 - confidence) - even) / (shares.amax(dim=1, keepdim=True) - even).clamp_min(1e-6)
     others = (1 - confidence) * (even + room.clamp(0.0, 1.0) * (shares - even))
@@ -109,8 +111,10 @@ def predict(memory: Memory, rows: Tensor, logits: Tensor, cosines: Tensor, neare
     }
     odds = torch.cat([terms[name] for name in TERMS], dim=1) @ memory.weights + memory.category_odds[chosen[:, 0]]
     odds, unfamiliar = odds + (weights * memory.row_odds[nearest]).sum(dim=1), remoteness[:, 0] > 0
-    confidence = torch.where(unfamiliar, odds.sigmoid().clamp_max(UNFAMILIAR_AT_MOST), odds.sigmoid())[:, None]
-    return Prediction(_with_confidence(logits, chosen, confidence) if logits.shape[1] > 1 else logits, unfamiliar, odds)
+    confidence = torch.where(unfamiliar, odds.sigmoid().clamp_max(UNFAMILIAR_AT_MOST), odds.sigmoid())
+    confidence = confidence.clamp(min(1.01 / logits.shape[1], UNFAMILIAR_AT_MOST), 1 - 1e-4)
+    logits = _with_confidence(logits, chosen, confidence[:, None]) if logits.shape[1] > 1 else logits
+    return Prediction(logits, unfamiliar, odds, confidence)
 
 
 def predictions(head: Head, memory: Memory, features: Tensor, nearest: Tensor | None = None) -> Iterator[Prediction]:

@@ -55,10 +55,12 @@ def fit(metric: Metric, candidates: Tensor, labels: Tensor, n_clusters: int | No
 def _held_out(trial: Fit, metric: Metric, hidden: Tensor, labels: Tensor, final: Tensor) -> HeldOut:
     """Return what a `trial` without the `hidden` rows' labels makes of them, in terms of the `final` categories."""
     head, memory, _, nearest = trial
-    count, width = len(head.prototypes), int(final.max()) + 1
-    heirs = (memory.categories * width + final).bincount(minlength=count * width).view(count, width).argmax(dim=1)
+    width = int(final.max()) + 1
+    pairs, shared = (memory.categories * width + final).unique(return_counts=True)
+    heirs = final.new_zeros(len(head.prototypes))
+    heirs = heirs.scatter_reduce_(0, pairs // width, shared * width + pairs % width, "amax") % width
     parts, done = [], 0
-    for logits, _, odds in predictions(head, memory, metric.centred[hidden] + head.centre, nearest[hidden]):
+    for logits, _, odds, _ in predictions(head, memory, metric.centred[hidden] + head.centre, nearest[hidden]):
         chosen, own = logits.argmax(dim=1), labels[hidden[done : (done := done + len(odds))]]
         of_label = logits.scatter(1, chosen[:, None], -1e4).softmax(dim=1).gather(1, own[:, None])[:, 0]
         parts.append((chosen == own, odds, torch.where(chosen < metric.known, chosen, heirs[chosen]), of_label))
@@ -94,11 +96,11 @@ def cluster(features: Tensor, labels: Tensor, n_clusters: int | None = None, tun
     # Where a search is approximate anyway, the graph's neighbours save a second one.
     shape, done, labelled = (len(features), min(_RANKED, len(head.prototypes))), 0, given >= 0
     chances, ranked, unfamiliar = features.new_empty(shape), given.new_empty(shape), torch.empty_like(labelled)
-    for logits, strange, _ in predictions(
-        head, memory, features, nearest[places] if len(counted) > EXACT_UP_TO else None
-    ):
+    neighbours = nearest[places] if len(counted) > EXACT_UP_TO else None
+    for logits, strange, _, confidence in predictions(head, memory, features, neighbours):
         own = slice(done, done := done + len(strange))
-        (chances[own], ranked[own]), unfamiliar[own] = logits.softmax(dim=1).topk(shape[1]), strange
+        chances[own], ranked[own] = logits.softmax(dim=1).topk(shape[1])
+        chances[own, 0], unfamiliar[own] = confidence, strange
     ranked[labelled], chances[labelled] = given[labelled, None], 0
     chances[:, 0].masked_fill_(labelled, 1)
     return Clustering(

@@ -7,6 +7,7 @@ from typing import NamedTuple
 class Tuning(NamedTuple):
     neighbours: int = 10  # of a row. They are chosen, in the learned metric, among three times as many.
     burst: float = 0.2  # Rows within this share of the usual distance in a class are frames of one burst.
+    longest_burst: int = 40  # More rows than this, if they are like nothing else, are a class.
     label_weight: float = 3.0  # of a labelled row against another, in the metric and in votes
     label_evidence: float = 40  # The number of rows that the density of labels around a row counts as.
     shrinkage: float = 0.5  # The share of the mean variance that whitening adds to every direction.

@@ -110,7 +110,8 @@ class DiscoverNetwork(Classifier):
         cosines = rows @ F.normalize(self.prototypes).T
         if self.memory:
             memory = Memory(*(getattr(self.memory, name) for name in Memory._fields))
-            logits, scores["unfamiliar"], _ = predict(memory, rows, logits, cosines)
+            logits, scores["unfamiliar"], _, confidence = predict(memory, rows, logits, cosines)
+            scores |= {"confidence": confidence} if logits.shape[1] < 3 else {}
         else:  # Format 1 has none. There an image far from every prototype keeps its category, with less confidence.
             logits = logits * (self.reach / torch.maximum(1 - cosines.amax(dim=1, keepdim=True), self.reach)) ** 3
         _, coarse, fine = (features @ self.centroids.T).split(self._sizes, dim=1)

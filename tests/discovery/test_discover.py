@@ -111,6 +111,14 @@ def test_a_round_follows_labels_that_come_and_go_and_new_photos(discover, tmp_pa
     assert len({row["category"] for row in discover().values()}) == 6
 
 
+def test_an_unfinished_round_is_scored_with_its_memory(discover, tmp_path):
+    unsorted_photos(tmp_path / "photos", novel=0, labelled=16, unlabelled=0)
+    discover(settings=TRAINED | {"split.known_classes": 2, "split.label_fraction": 0.5, "split.protocol": "gcd"})
+    finished = taxoscope.evaluate(tmp_path / "run")["all"]
+    (tmp_path / "run/model.safetensors").unlink()
+    assert taxoscope.evaluate(tmp_path / "run")["all"] == finished > 60
+
+
 def test_fine_tuning_moves_the_last_block(discover, tmp_path, vit_folder):
     from safetensors.numpy import load_file
 

@@ -97,6 +97,14 @@ def suggested(run):
         ("a.txt", "Parent\tChild\nbird\theron\n", {"heron": "bird"}),
         ("a.csv", "family,species\nArdeidae,heron\n", {"heron": "Ardeidae"}),
         ("a.csv", "kind,animal\nbird,heron\nbird,egret\n", {"egret": "bird", "heron": "bird"}),
+        ("a.csv", "kind,species\nbird,heron\nbird,egret\n", {"egret": "bird", "heron": "bird"}),
+        ("a.csv", "Species,Status,Count\nheron,common,3\negret,common,12\n", {"heron": "", "egret": ""}),
+        ("a.csv", "Scientific name,Common_Name\nArdea cinerea,heron\n", {"heron": ""}),
+        (
+            "a.csv",
+            "Taxon Order,Scientific Name,Family\n1,Ardea a,Ardeidae\n2,Ardea b,Ardeidae\n",
+            dict.fromkeys(["Ardea a", "Ardea b"], "Ardeidae"),
+        ),
     ],
 )
 def test_files_as_people_save_them(file, text, expected, tmp_path):
@@ -107,7 +115,7 @@ def test_files_as_people_save_them(file, text, expected, tmp_path):
 @pytest.mark.parametrize(
     ("text", "model", "message"),
     [
-        ("\n \n", None, "names no class|has no names"),
+        ("\n \n", None, "has no names"),
         ("".join(f"bird {n}\n" for n in range(candidates.MOST_NAMES + 1)), None, "the limit is 20,000"),
         ("heron\n", "no such folder", "open_clip_model.safetensors"),
         ("heron\n", "uninstalled", r"taxoscope\[names\]"),
@@ -123,6 +131,17 @@ def test_a_mistake_is_refused_before_any_photo_is_read(text, model, message, tmp
         settings = {"method.text_model": model} if model else {}
         taxoscope.discover(tmp_path / "photos", tmp_path / "run", names=tmp_path / "names.txt", overrides=settings)
     assert not (tmp_path / "run").exists()
+
+
+def test_a_table_without_a_column_of_names_is_refused(tmp_path):
+    (tmp_path / "a.csv").write_text("heron,3\negret,12\nstork,3\n")
+    with pytest.raises(TaxoscopeError, match="Head the one to use with `name`"):
+        read_candidates(tmp_path / "a.csv")
+
+
+@pytest.mark.parametrize(("others", "named"), [(0.02, 1), (0.09, 0)])
+def test_in_a_short_list_a_name_behind_its_synonym_must_stand_out(others, named):
+    assert check_on_known(torch.tensor([[0.1, 0.12, others, others]]), torch.arange(1)).named == named
 
 
 def test_none_of_these_lies_between_right_and_wrong_names():
@@ -157,7 +176,7 @@ def test_names_are_suggested_kept_and_dropped_and_are_never_labels(discover):
     (run.parent / "names.txt").unlink()
     assert suggested(discover(None)).keys() == {3}
     taxoscope.discover(run.parent / "photos", run, names="none")
-    assert not (run / "suggestions.csv").exists()
+    assert not (run / "suggestions.csv").exists() and suggested(run / "rounds/1").keys() == {2}
 
 
 def test_nothing_is_suggested_if_the_known_classes_cannot_be_named(discover, monkeypatch, capsys):

@@ -71,9 +71,11 @@ def test_partly_labelled_data_needs_a_class_count_and_names_cannot_drive_the_ter
 def test_a_wheel_holds_one_import_name_and_all_of_its_files(tmp_path):
     copy = tmp_path / "source"
     copy.mkdir()
-    parts = ["launcher", "trainer", "inference", "methods", "data", "kernels"]
+    parts = [link.name for link in (ROOT / "taxoscope").iterdir() if link.is_symlink()]
     command("-a", *(ROOT / name for name in (*parts, "taxoscope", "pyproject.toml", "README.md")), copy, prefix=["cp"])
-    command("-c", "from setuptools.build_meta import build_wheel; build_wheel('..')", prefix=[sys.executable], cwd=copy)
+    # As under pip, the folder is not on the path. There `kernels/` would hide Hugging Face's package of that name.
+    building = "from setuptools.build_meta import build_wheel; build_wheel('..')"
+    command("-I", "-c", building, prefix=[sys.executable], cwd=copy)
     (wheel,) = tmp_path.glob("*.whl")
     names = {name for name in zipfile.ZipFile(wheel).namelist() if ".dist-info/" not in name}
     files = (path for part in parts for path in (ROOT / part).rglob("*.*") if "__pycache__" not in path.parts)

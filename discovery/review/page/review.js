@@ -53,7 +53,7 @@ function categoryHeading({ name, size, labels, doubtful, mixed, placed, suggesti
     return taken ? `Merge it into ${taken}` : `Name it ${typed}`;
   };
   const accepting = ({ name: to, parent, score }, rank) => button(
-    `${naming(to)} (${parent === state.root ? "" : `in ${parent}, `}${percent(score)})`,
+    `${naming(to)} (${[state.root, parentOf(name)].includes(parent) ? "" : `in ${parent}, `}${percent(score)})`,
     () => act(stamp, "accept", { names: [name], to }, follow), { className: rank ? "" : "primary" });
   const parent = parentOf(name) === state.root ? "" : isNew && placed ? `suggested: in ${parentOf(name)}, ${percent(placed)} likely` : `in ${parentOf(name)}`;
   const facts = [counted(size, "photo"), labels && `${labels} with your label`, doubtful && `${doubtful} under 90% sure`, parent];

@@ -95,7 +95,7 @@ def test_images_of_an_unseen_class_are_unfamiliar_and_get_little_confidence():
     features, labels, truth = blobs([100] * 8, 3, seed=0)
     seen = (truth < 6) & (torch.arange(len(truth)) % 100 < 60)
     found = cluster(features[seen], labels[seen])
-    logits, unfamiliar, _ = next(model.predictions(found.head, found.memory, features))
+    logits, unfamiliar, *_ = next(model.predictions(found.head, found.memory, features))
     confidence = logits.softmax(dim=1).amax(dim=1)
     assert unfamiliar[truth >= 6].float().mean() > 0.9 and unfamiliar[~seen & (truth < 6)].float().mean() < 0.08
     assert confidence[truth >= 6].quantile(0.9) < 0.5 and confidence[~seen & (truth < 6)].quantile(0.1) > 0.9
@@ -260,3 +260,30 @@ def test_one_label_names_a_category_only_if_it_is_typical_of_it(seed, n_clusters
     choices = assignments(features, labels, n_clusters)
     assert (choices[truth == 7] == 4).all() and (choices[truth != 0] == 3).sum() <= 2
     assert adjusted_rand_score(truth[truth != 0], choices[truth != 0]) > 0.99
+
+
+@pytest.mark.parametrize("noise", [0.0, 0.1])
+def test_a_tight_class_is_no_burst(noise):
+    features, labels, truth = blobs([100] * 6, 3, seed=0, noise=0.4)
+    tight = (truth == 0) | (truth >= 4)
+    features[tight] = blobs([100] * 6, 3, seed=0, noise=noise)[0][tight]
+    found = cluster(features, labels)
+    assert adjusted_rand_score(truth, found.ranked[:, 0]) == 1 and found.unfamiliar[tight].float().mean() < 0.1
+
+
+@pytest.mark.parametrize(("size", "noise"), [(4, 0.3), (20, 0.0)])
+def test_small_classes_whose_labels_lie_together_are_no_bursts(size, noise):
+    features, _, truth = blobs([size] * 30, 0, seed=0, noise=noise)
+    labels = torch.where((truth < 20) & (torch.arange(len(truth)) % size < 2), truth, -1)
+    assert adjusted_rand_score(truth, assignments(features, labels)) > 0.95
+
+
+def test_with_two_categories_an_unfamiliar_row_is_still_unsure():
+    features, labels, _ = blobs([60, 60, 1], 2, seed=0)
+    found = cluster(features, labels, 2)
+    assert found.unfamiliar[-1] and found.chances[-1, 0] < 0.5 < found.chances[:-1, 0].median()
+
+
+def test_a_single_category_is_not_certain():
+    features, labels, _ = blobs([60] * 3, 1, seed=0)
+    assert cluster(features, labels, 1).chances[labels < 0, 0].max() < 1
