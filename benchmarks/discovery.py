@@ -1,6 +1,6 @@
 """`discover`'s clustering in six fields, not told K, beside release 2 and beside Ward's method, which is told K.
 
-python -m benchmarks.discovery FIELDS [--weights FILE] [--first-seed N] [--ablate | --whole-cifar]
+python -m benchmarks.discovery FIELDS [--weights FILE] [--first-seed N] [--ablate | --slips SHARE | --whole-cifar]
 
 FIELDS holds shards named caltech, cifar, cub, plankton, camera_trap and steel. Pack CUB with its tree. With the FILE
 that `tools.fit_clustering` wrote, each field gets weights that never saw it. Nothing was tuned on seeds below 1,000.
@@ -114,6 +114,21 @@ def by_clustering(task: Task, tuning: Tuning) -> Figures:
     return figures
 
 
+def with_slips(task: Task, tuning: Tuning, share: float) -> Figures:
+    """Give that `share` of the labels another known class, and judge the doubtful labels. A class keeps its first."""
+    random, labels = np.random.default_rng(0), task.labels.copy()
+    free = np.setdiff1d(np.flatnonzero(labels >= 0), np.unique(labels, return_index=True)[1])
+    slips = random.choice(free, max(1, round(share * len(free))), replace=False)
+    labels[slips] = (labels[slips] + random.integers(1, task.known, len(slips))) % task.known
+    found = cluster(task.features, torch.from_numpy(labels), None, tuning)
+    rows, suggestions, chances = (part.numpy() for part in found.doubts)
+    figures = {"slips listed, %": 100 * np.isin(slips, rows).mean()}
+    right = (meanings(task, found.ranked[:, 0].numpy())[suggestions] == task.truth[rows]) & np.isin(rows, slips)
+    return figures | (
+        {"doubts right, %": 100 * right.mean(), "their chance, %": 100 * chances.mean()} if len(rows) else {}
+    )
+
+
 def means(tasks: list[Task], outcomes: Iterable[Figures]) -> dict[str, dict[str, float]]:
     """Return each figure's mean over the tasks of each source, and the mean of those."""
     values = defaultdict(lambda: defaultdict(list))
@@ -155,17 +170,21 @@ def main() -> None:
     parser.add_argument("--weights", type=Path)
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--ablate", action="store_true", help="compare with ablations, and not with the baselines")
+    parser.add_argument("--slips", type=float, help="spoil this share of the labels, and judge the doubtful ones")
     parser.add_argument("--whole-cifar", action="store_true", help="cluster all of CIFAR-100 instead")
     if (given := parser.parse_args()).whole_cifar:
         return whole_cifar(given.fields)
     pools, first = open_pools(given.fields, tuning=given.first_seed >= 1000), given.first_seed
     weights = json.loads(given.weights.read_text()) if given.weights else {}
     photos = list(suite(pools, SHAPES, range(first, first + len(pools) * len(SHAPES))))
+    if given.slips:
+        tunings = [TUNING._replace(**weights.get(field_of(task), {})) for task in photos]
+        return tabulate(photos, {"ours": map(with_slips, photos, tunings, [given.slips] * len(photos))})
     others = [unlike(pools["cifar"], kind, first + n) for kind in ("blobs", "digits", "broad") for n in range(8)]
     for tasks in photos, others:
-        tunings = [ablations(TUNING._replace(**weights.get(field_of(task), {}))) for task in tasks]
-        names = list(tunings[0])[: None if given.ablate else 1]
-        methods = {name: list(map(by_clustering, tasks, [own[name] for own in tunings])) for name in names}
+        variants = [ablations(TUNING._replace(**weights.get(field_of(task), {}))) for task in tasks]
+        names = list(variants[0])[: None if given.ablate else 1]
+        methods = {name: list(map(by_clustering, tasks, [own[name] for own in variants])) for name in names}
         tabulate(
             tasks, methods | ({} if given.ablate else {"release 2": by_release_2(tasks), "Ward": map(by_ward, tasks)})
         )
