@@ -100,7 +100,7 @@ def test_a_category_of_two_kinds_is_called_mixed_and_its_place_a_suggestion(brow
     discover(settings={"classes": 4, "train.precision": "fp32"}, taxonomy=tmp_path / "tree.csv")
     with opened(browser, tmp_path / "run/report.html", 320) as page:
         (mixed,) = [card for card in page.locator("article").all_inner_texts() if "may be mixed" in card]
-        assert "40 photos" in mixed and "sure" not in mixed
+        assert "40 photos · may hold two kinds\n" in mixed
         assert re.search(r"Suggested place: birds, \d\d% likely", page.inner_text("[data-kind=new]"))
         tap(page.locator(".tree > summary"))
         assert broken_words(page) == [] and names_outside_the_tree(page) == set()
