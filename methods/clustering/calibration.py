@@ -81,8 +81,9 @@ def calibrated(memory: Memory, held_out: HeldOut, tuning: Tuning) -> tuple[Memor
     grid = torch.cartesian_prod(*[torch.linspace(0, 6, 25, device=held_out.odds.device)] * 2)
     drops = grid[grid[:, 1] - grid[:, 0] < _SURE]  # at log-odds of 0, and of `_SURE`
     shifts, slopes = -drops[:, 0], 1 - (drops[:, 1] - drops[:, 0]) / _SURE
-    back = (1 - tuning.label_noise) * (shifts[:, None] + slopes[:, None] * held_out.odds).sigmoid()
-    likelihoods = torch.where(held_out.right, back, 1 - back).log().sum(dim=1)
+    lowered = (shift + slope * held_out.odds for shift, slope in zip(shifts, slopes, strict=True))
+    backs = ((1 - tuning.label_noise) * odds.sigmoid() for odds in lowered)
+    likelihoods = torch.stack([torch.where(held_out.right, back, 1 - back).log().sum() for back in backs])
     best = (likelihoods - tuning.inertia * drops.square().sum(dim=1) / 2).argmax()
     shift, slope = shifts[best], slopes[best]
     memory = memory._replace(
@@ -99,7 +100,7 @@ def doubtful_labels(held_out: HeldOut, labels: Tensor, tuning: Tuning) -> Doubts
     The share of slips is estimated too, by EM. The model's probabilities for distant classes are too small to trust.
     """
     sure, other = held_out.odds.sigmoid(), held_out.categories != labels[held_out.rows]
-    mistaken, noise = (1 - sure) * (held_out.of_label**0.3 + 0.3), tuning.label_noise
+    mistaken, noise = (1 - sure) * held_out.of_label**0.1, tuning.label_noise
     for _ in range(20):
         slips = other * noise / (noise + (1 - noise) * mistaken)
         noise = (float(slips.sum()) + 1) / (len(slips) + 1 / tuning.label_noise)
