@@ -90,6 +90,19 @@ class Index:
         return torch.from_numpy(found).index_put_((short,), self._by_torch(queries[short], count))
 
 
+def cosines_with(rows: Tensor, others: Tensor, chosen: Tensor) -> Tensor:
+    """Return the (rows, k) inner products of each row with its `chosen` rows of `others`."""
+    found = rows.new_empty(chosen.shape, dtype=torch.float32)
+    if not rows.is_cuda and (faiss := _faiss()):
+        arrays = [tensor.contiguous().numpy() for tensor in (found, rows.float(), others.float(), chosen.long())]
+        faiss.fvec_inner_products_by_idx(*map(faiss.swig_ptr, arrays), rows.shape[1], *chosen.shape)
+        return found
+    size = _CELLS[rows.device.type] // (chosen.shape[1] * rows.shape[1]) + 1
+    for part, own, out in zip(rows.split(size), chosen.split(size), found.split(size), strict=True):
+        out.copy_((F.embedding(own, others) @ part[:, :, None])[..., 0])
+    return found
+
+
 def search(queries: Tensor, rows: Tensor, count: int, ranks: Ranks = ALONE, exact: bool = True) -> Tensor:
     """Return the (queries, count) indices of the nearest `rows`. All ranks give the same, and each does its share."""
     index, own = Index(rows, exact), queries[ranks.share(len(queries))]

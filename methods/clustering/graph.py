@@ -9,7 +9,7 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
-from ...kernels.neighbours import nearest, search
+from ...kernels.neighbours import cosines_with, nearest, search
 from .tuning import Tuning
 
 ROUNDING = 1e-6  # The cosine distance that float32 leaves between equal rows.
@@ -29,19 +29,6 @@ class Graph(NamedTuple):
 def sums_by(groups: Tensor, values: Tensor, count: int) -> Tensor:
     """Return the (count, ...) sums of the `values` of each group."""
     return values.new_zeros(count, *values.shape[1:]).index_add_(0, groups, values)
-
-
-def cosines_with(rows: Tensor, others: Tensor, chosen: Tensor) -> Tensor:
-    """Return the (rows, k) cosines of each row with its `chosen` rows of `others`.
-
-    Chunks are written into one result, since small pieces that outlive large temporaries would fragment the heap.
-    """
-    dense = len(others) <= 32 * chosen.shape[1] or len(rows) * len(others) <= 2**21  # A matrix product is then faster.
-    cells = len(others) if dense else 16 * chosen.shape[1] * rows.shape[1]
-    size, found = (2**28 if rows.is_cuda else 2**22) // cells + 1, rows.new_empty(chosen.shape)
-    for part, own, out in zip(rows.split(size), chosen.split(size), found.split(size), strict=True):
-        out.copy_((part @ others.T).gather(1, own) if dense else (F.embedding(own, others) @ part[:, :, None])[..., 0])
-    return found
 
 
 def candidates_of(features: Tensor, tuning: Tuning) -> Tensor:

@@ -10,7 +10,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .graph import Graph, cosines_with, sums_by
+from ...kernels.neighbours import cosines_with
+from .graph import Graph, sums_by
 from .tuning import Tuning
 
 

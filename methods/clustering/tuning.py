@@ -26,25 +26,25 @@ class Tuning(NamedTuple):
     placed: float = 0.7  # The share of the new categories that is expected to hang under a true ancestor.
     # Each of these logistic models gives log-odds, as the sum of its terms with these weights.
     distinctness: Mapping[str, float] = {
-        "constant": 0.32,
-        "links": -0.69,
-        "purity": 1.01,
+        "constant": 0.29,
+        "links": -0.7,
+        "purity": 1.02,
         "no_labels": -0.5,
-        "likeness": -3.89,
-        "labels_near": -8.0,
-        "labels_expected": 0.58,
+        "likeness": -3.88,
+        "labels_near": -7.81,
+        "labels_expected": 0.57,
         "size_fit": 0.67,
-        "share_new": 0.2,
+        "share_new": 0.22,
     }
     confidence: Mapping[str, float] = {
-        "constant": -3.23,
-        "lead": 0.26,
-        "gap": 1.29,
-        "votes": 2.04,
-        "near_miss": -3.13,
-        "cohesion": 1.85,
+        "constant": -3.02,
+        "lead": 0.28,
+        "gap": 1.25,
+        "votes": 2.03,
+        "near_miss": -3.52,
+        "cohesion": 1.67,
     }
-    placement: Mapping[str, float] = {"constant": -0.15, "nearest": 9.08, "nearest_outside": -8.48, "breadth": 0.65}
+    placement: Mapping[str, float] = {"constant": -0.13, "nearest": 8.97, "nearest_outside": -8.49, "breadth": 0.66}
 
 
 TUNING = Tuning()

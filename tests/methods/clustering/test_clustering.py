@@ -14,7 +14,7 @@ from taxoscope.inference.naming import inherited_names, learned_taxonomy, novel_
 from taxoscope.kernels import neighbours
 from taxoscope.methods.clustering import model, pipeline
 from taxoscope.methods.clustering.calibration import HeldOut, calibrated
-from taxoscope.methods.clustering.graph import candidates_of, cosines_with, knn_graph, representatives
+from taxoscope.methods.clustering.graph import candidates_of, knn_graph, representatives
 from taxoscope.methods.clustering.mixture import e_step, m_step
 from taxoscope.methods.clustering.pipeline import cluster
 from taxoscope.methods.clustering.placement import ancestry_of, deepest_likely, fit_logistic
@@ -161,10 +161,14 @@ def test_a_step_of_em_is_its_equation():
     assert e_step(graph, mixture, TUNING).tolist() == expected.tolist() != start.tolist()
 
 
-@pytest.mark.parametrize("others", [50, 3000])
-def test_cosines_with_chosen_rows(others):
-    rows, chosen = blobs([3000], 0, seed=0)[0], torch.arange(9000).view(3000, 3) * 7 % others
-    assert torch.allclose(cosines_with(rows, rows[:others], chosen), (rows @ rows.T).gather(1, chosen), atol=1e-5)
+@pytest.mark.parametrize("faiss", [True, False])
+def test_cosines_with_chosen_rows(faiss, monkeypatch):
+    if not faiss:
+        monkeypatch.setattr(neighbours, "_faiss", lambda: None)
+    rows, chosen = blobs([300], 0, seed=0)[0], (torch.arange(1200).view(300, 4) * 7 % 25)[:, 1:]
+    expected = (rows @ rows[::2].T).gather(1, chosen)
+    assert torch.allclose(neighbours.cosines_with(rows, rows[::2], chosen), expected, atol=1e-5)
+    assert neighbours.cosines_with(rows[:0], rows, chosen[:0]).shape == (0, 3)
 
 
 @pytest.mark.parametrize(("shift", "expected"), [(-2, -2), (2, 0)])
