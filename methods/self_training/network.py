@@ -22,7 +22,7 @@ class SelfTrainingNetwork(Classifier):
     def __init__(self, backbone: Backbone, settings: SelfTrainingSettings, categories: Categories) -> None:
         super().__init__(backbone, settings, categories)
         require_no_batch_norm_from_scratch(backbone)
-        self.last, self.known, self.bonus = backbone.lend_tail(), len(categories.known), settings.novel_bonus
+        self.last, self.known, self.settings = backbone.lend_tail(), len(categories.known), settings
         self.prototypes = nn.Parameter(F.normalize(torch.randn(categories.classes, backbone.width)))
         self.register_buffer("centre", torch.zeros(backbone.width))
         self.register_buffer("whitening", torch.eye(backbone.width))
@@ -43,9 +43,11 @@ class SelfTrainingNetwork(Classifier):
         return SHARPNESS * features @ self.prototypes.T
 
     def forward(self, images: Tensor) -> dict[str, Tensor]:
+        """A prototype that was learned from few images lies further from new ones, which the bonuses make up for."""
         features = self.embed(images)
         novel = torch.arange(len(self.prototypes), device=features.device) >= self.known
-        return {"target": TEMPERATURE * (self.logits(features) + SHARPNESS * self.bonus * novel), "features": features}
+        bonus = self.settings.novel_bonus * novel - self.settings.rare_bonus * self.sizes.log()
+        return {"target": TEMPERATURE * (self.logits(features) + SHARPNESS * bonus), "features": features}
 
     def adapted(self, views: Tensor, weights: Weights | None) -> tuple[dict[str, Tensor], Weights]:
         """Refit the categories to the batch, and to what `weights` remember of earlier ones."""

@@ -14,7 +14,9 @@ class SelfTrainingSettings(CacheSettings):
     backbone_rate: Share = 0.1
     """The share of `train.lr` that the backbone gets."""
     novel_bonus: float = Field(default=0.0, ge=0, le=2)
-    """Added to the novel categories' cosines when answering. It helps those that training saw few images of."""
+    """Added to the novel categories' cosines when answering. It trades Seen for Novel."""
+    rare_bonus: float = Field(default=0.0, ge=0, le=2)
+    """Times the logarithm of a category's training images, is taken off its cosine when answering. For long tails."""
 
     def checked(self, setup: Setup) -> Self:
         if setup.batch_size // 2 < setup.ranks:

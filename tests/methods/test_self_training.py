@@ -16,9 +16,10 @@ from taxoscope.kernels.collectives import Ranks
 from taxoscope.kernels.neighbours import nearest
 from taxoscope.kernels.operators import TORCH
 from taxoscope.methods.backbones.building import build_backbone
-from taxoscope.methods.method import Context
+from taxoscope.methods.method import TEMPERATURE, Categories, Context
 from taxoscope.methods.self_training import method, stream
 from taxoscope.methods.self_training.guesses import Guesser
+from taxoscope.methods.self_training.network import SHARPNESS, SelfTrainingNetwork
 from taxoscope.methods.self_training.proposals import label_rate, propose, whitening
 from taxoscope.methods.self_training.settings import SelfTrainingSettings
 from taxoscope.methods.settings import ModelSettings
@@ -111,6 +112,16 @@ def prepared(ranks):
     with mock.patch.multiple(method, REFERENCE_IMAGES=480, _QUERIES=200):
         built.prepare(scan)
     return built.state_dict() | {"truth": truth, "scanned": torch.tensor(scanned)}, built.pools
+
+
+def test_the_rare_bonus_goes_by_the_logarithm_of_a_categorys_size():
+    backbone, answers = build_backbone(ModelSettings(backbone="test_vit", image_size=32)), []
+    network = SelfTrainingNetwork(backbone, SelfTrainingSettings(), Categories(3, ("a", "b"), None))
+    network.sizes.copy_(torch.tensor([1, np.e, np.e**3]))
+    for bonus in (0, 0.05):
+        network.settings = SelfTrainingSettings(rare_bonus=bonus)
+        answers.append(network(torch.ones(1, 3, 32, 32))["target"][0].detach() / TEMPERATURE / SHARPNESS)
+    assert (answers[1] - answers[0]).tolist() == pytest.approx([0, -0.05, -0.15], abs=1e-5)
 
 
 def test_images_outside_the_reference_sample_are_guessed_and_train():

@@ -1,3 +1,3 @@
 extends: [_taxoscope, _cifar100_lt]
 description: Taxoscope's own method on CIFAR100-LT
-method: {novel_bonus: 0.15}
+method: {rare_bonus: 0.045}  # On unused training images, a larger one loses All to SimGCD.
