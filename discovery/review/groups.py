@@ -13,21 +13,21 @@ from ..annotations.replay import Assignments
 # For each term: its weight in the log-odds that the answer puts a photo right, and that the photo must be tapped out.
 # `python -m tools.fit_questions` fits them.
 WEIGHTS = {
-    "constant": (-0.58, -0.55),
-    "single": (-1.01, 0.0),
-    "size": (-0.21, 0.07),
-    "loosest": (3.18, 2.2),
-    "loose": (-4.68, -1.06),
-    "one_rival": (0.66, -0.09),
-    "doubt": (0.52, 0.3),
-    "rival": (0.03, 0.16),
-    "category_doubt": (0.21, 0.11),
-    "category_size": (-0.06, -0.09),
-    "from_nearest": (-0.15, -0.56),
-    "from_centre": (-1.74, -1.0),
-    "from_typical": (3.13, 0.05),
-    "to_other_centre": (1.45, 1.05),
-    "to_other_label": (0.7, 0.61),
+    "constant": (0.15, -0.41),
+    "single": (-1.44, 0.0),
+    "size": (-0.11, 0.15),
+    "loosest": (2.93, 1.69),
+    "loose": (-4.89, -0.79),
+    "one_rival": (0.72, -0.13),
+    "doubt": (0.64, 0.06),
+    "rival": (0.08, 0.32),
+    "category_doubt": (0.11, 0.09),
+    "category_size": (-0.16, -0.19),
+    "from_nearest": (0.03, -0.51),
+    "from_centre": (-3.18, -0.82),
+    "from_typical": (3.98, 0.0),
+    "to_other_centre": (1.62, 1.39),
+    "to_other_label": (0.49, 0.41),
 }
 SIZES = (1, 3, 6, 12, 18)  # of a group, all of which is shown
 POOL, SEEDS = 3000, 400  # the least sure photos: those that can be in a group, and those that groups are formed around

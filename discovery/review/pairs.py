@@ -10,14 +10,14 @@ from ..annotations.replay import Assignments
 
 # Of the terms below, so that their sum is the log-odds that the two are the same. They are fitted with the groups'.
 WEIGHTS = {
-    "constant": -5.55,
-    "near": 2.06,
-    "crossing": 1.57,
-    "both_new": 0.59,
-    "smaller": -1.47,
-    "larger": 0.5,
-    "unlabelled": 2.66,
-    "not_nearest": -0.62,
+    "constant": -6.17,
+    "near": 2.29,
+    "crossing": 2.84,
+    "both_new": 1.06,
+    "smaller": -0.88,
+    "larger": 0.55,
+    "unlabelled": 3.7,
+    "not_nearest": -0.1,
 }
 PARTNERS = 3
 PUT_RIGHT = 0.7  # by a merge, of the smaller category's photos
