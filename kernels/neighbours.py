@@ -16,7 +16,7 @@ _CELLS = {"cpu": 2**24, "cuda": 2**28}  # of one block of similarities, without 
 _BETWEEN_SIGNS = 2**29  # pairs of a query and a row that are compared between two signs of progress
 _OLDEST_GPU = (7, 0)  # faiss-gpu holds machine code from here to 9.0, and PTX for later ones
 EXACT_UP_TO = 8192  # rows. Among more, a CPU is faster with an inverted file.
-_LIST, _PROBES = 128, 12  # the rows in one list of that file, and the lists that a query looks in
+_LIST, _PROBES = 128, 12  # the rows in one list of that file, and the most lists that a query looks in
 
 
 @cache
@@ -52,9 +52,7 @@ def _inverted_file(rows: Tensor) -> Any:
     faiss, lists = _faiss(), len(rows) // _LIST
     centres = F.normalize(refine(Rows.of(rows[:: _LIST // 32]), F.normalize(rows[::_LIST][:lists]), rounds=2))
     (quantiser := faiss.IndexFlatIP(rows.shape[1])).add(centres.numpy())
-    index = faiss.IndexIVFFlat(quantiser, rows.shape[1], lists, faiss.METRIC_INNER_PRODUCT)
-    index.nprobe = _PROBES
-    return index
+    return faiss.IndexIVFFlat(quantiser, rows.shape[1], lists, faiss.METRIC_INNER_PRODUCT)
 
 
 class Index:
@@ -83,7 +81,8 @@ class Index:
         if not self.approximate:
             return torch.from_numpy(self._index.search(given, count)[1]).to(queries.device)
         # Queries of one list go together, so that the lists that they read stay in the processor's cache.
-        likeness, lists = self._index.quantizer.search(given, _PROBES)
+        self._index.nprobe = min(_PROBES, 2 * count)  # The very nearest rows lie in the first few lists.
+        likeness, lists = self._index.quantizer.search(given, self._index.nprobe)
         order = lists[:, 0].argsort(kind="stable")
         found = self._index.search_preassigned(given[order], count, lists[order], likeness[order])[1][order.argsort()]
         short = torch.from_numpy(found[:, -1] < 0)  # Their lists held too few rows.
