@@ -16,6 +16,7 @@ from safetensors.numpy import load_file, save_file
 import taxoscope
 from taxoscope import TaxoscopeError
 from taxoscope.data.shards import Shards
+from taxoscope.discovery.findings import Findings
 from taxoscope.discovery.review import actions
 from taxoscope.discovery.review.session import ReviewSession
 from taxoscope.launcher import api
@@ -95,3 +96,12 @@ def test_a_newer_format_is_refused_by_name(stored, name):
         )
     with pytest.raises(TaxoscopeError, match=f"{name} has format 99"):
         taxoscope.evaluate(stored / "tida")
+
+
+@pytest.mark.parametrize("stored", [Path(__file__).with_name("format-1.tar.xz")], indirect=True)
+def test_the_findings_of_format_1_give_the_head_that_its_model_has(stored):
+    head, model = (
+        Findings.load(DiscoveryRun(stored / "discover")).head,
+        load_file(stored / "discover/model.safetensors"),
+    )
+    assert head.reach == model["reach"] > 0
