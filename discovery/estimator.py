@@ -53,7 +53,7 @@ class CategoryDiscovery(BaseEstimator):  # type: ignore[misc]
             warnings.warn(f"{problem} how far apart classes are, so the count is rough. {remedy}", stacklevel=2)
 
         # Rows go in the order of their content, so that their places do not matter.
-        order = np.lexsort((given, [zlib.crc32(row.astype(float).tobytes()) for row in rows]))
+        order = np.lexsort((given, np.array([zlib.crc32(row.astype(float).tobytes()) for row in rows])))
         self._sphere, places = Sphere(rows[order], given[order]), torch.from_numpy(order.argsort())
         features = self._sphere(rows)[order].to(best_device(quiet=True))
         found = cluster(features, torch.from_numpy(given[order]), n_clusters)
