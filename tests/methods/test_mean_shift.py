@@ -77,7 +77,7 @@ def test_the_losses_are_the_papers(here):
     outcome = method(extend.Batch(0, {pool: extend.Rows(range(3), 3, labels, labels, own) for pool, own in parts}))
 
     v, bank = method.final(views.flatten(0, 1))["features"].detach().double().numpy(), method.bank.double().numpy()
-    z = np.array([0.5 * row + 0.5 * bank[np.argsort(bank @ row)[-3:]].mean(axis=0) for row in v])
+    z = np.array([0.5 * row + 0.5 * bank[np.argsort(bank @ row)[-4:-1]].mean(axis=0) for row in v])
     z /= np.linalg.norm(z, axis=1, keepdims=True)
 
     def pull(x, anchor, positive, among, temperature):
