@@ -1,7 +1,6 @@
 """The choice of questions, on features whose truth is known."""
 
 import numpy as np
-import pytest
 import torch
 import torch.nn.functional as F
 
