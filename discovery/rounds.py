@@ -194,10 +194,8 @@ def _plan(
 
 def _begin(run: DiscoveryRun, fresh: _Fresh, corrections: Corrections) -> None:
     """After an undo, an earlier round may have had this very task. Its clustering then gives the same answers again."""
-    base, findings = (
-        corrections.current.round if corrections.has_answers else None,
-        run.staging / run.findings_file.name,
-    )
+    base = corrections.current.round if corrections.has_answers else None
+    findings = run.staging / run.findings_file.name
     if base and base.run is not run and base.paths == fresh.inputs.paths and _is_round(base.run, fresh, corrections):
         with stored_arrays(base.run.findings_file) as stored:
             save_arrays(findings, upgraded_findings(stored, base.run))

@@ -171,7 +171,10 @@ class Corrections:
                 self._take_table(passed_back, os.path.relpath(passed_back.resolve(), run.folder.resolve()))
 
     def _take_moved(self, folders: list[Path]) -> None:
-        """Follow the photos in the first of the `folders` that has any. One of their folder's name is searched."""
+        """Follow the photos in the first of the `folders` that has any.
+
+        A folder with none at its old path is searched only if it has the original's name, since it may be unrelated.
+        """
         for folder in folders:
             if (held := holds_photos(folder, self.current)) and not _has_changed(folder, self.current):
                 return
