@@ -1,6 +1,5 @@
 import os
 import shutil
-from concurrent.futures import ProcessPoolExecutor
 
 os.environ["OMP_NUM_THREADS"] = "1"  # tests run two at a time, and compare bits between runs
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
@@ -10,7 +9,7 @@ if os.environ.get("TAXOSCOPE_TEST_GPU") != "1":  # the rank counts below exceed 
     os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
 import pytest
-from forked import FORKS, enter_rank, forked, in_rank, place
+from forked import forked, one_rank_process, place
 from helpers import command, small_discovery, table, train_arguments, unsorted_photos
 
 import taxoscope
@@ -66,14 +65,8 @@ def own_cache(tmp_path_factory):
 @pytest.fixture(scope="session")
 def rank(own_cache):
     """Calls a function in a process that is itself the one rank."""
-    with ProcessPoolExecutor(1, FORKS, enter_rank, (os.environ["TAXOSCOPE_CACHE"],)) as pool:
-
-        def call(function, *arguments, **options):
-            result, call.said = pool.submit(in_rank, function, arguments, options).result()
-            return result
-
+    with one_rank_process() as call:
         yield call
-        pool.submit(os._exit, 0)
 
 
 @pytest.fixture(scope="session")

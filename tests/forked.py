@@ -8,7 +8,8 @@ import io
 import os
 import sys
 import tempfile
-from contextlib import redirect_stderr
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager, redirect_stderr
 from multiprocessing import connection, get_context
 from subprocess import CompletedProcess
 
@@ -26,15 +27,28 @@ def place(rank, count):
     return {"MASTER_ADDR": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo"} | {key: str(n) for key, n in numbers.items()}
 
 
-def enter_rank(cache):
+def _enter_rank(environment):
     collect_seldom()
-    os.environ.update(place(0, 1), MASTER_PORT="0", TAXOSCOPE_CACHE=cache)
+    os.environ.update(place(0, 1) | {"MASTER_PORT": "0"} | environment)
 
 
-def in_rank(function, arguments, options):
-    """The other side of the `rank` fixture. Returns the result, and what was said on the way."""
+def _in_rank(function, arguments, options):
     with redirect_stderr(io.StringIO()) as said:
         return function(*arguments, **options), said.getvalue()
+
+
+@contextmanager
+def one_rank_process(**environment):
+    """Yields `call(function, ...)`, which runs it in a process that is the one rank. `call.said` is what it said."""
+    environment = {"TAXOSCOPE_CACHE": os.environ["TAXOSCOPE_CACHE"]} | environment
+    with ProcessPoolExecutor(1, FORKS, _enter_rank, (environment,)) as pool:
+
+        def call(function, *arguments, **options):
+            result, call.said = pool.submit(_in_rank, function, arguments, options).result()
+            return result
+
+        yield call
+        pool.submit(os._exit, 0)
 
 
 def _main(words, environment, outputs, prelude):

@@ -1,12 +1,11 @@
 """Machines whose GPUs cannot be used. Only torch's calls into CUDA and NVML are stood in for: its logic runs."""
 
 import os
-from concurrent.futures import ProcessPoolExecutor
 from types import SimpleNamespace
 
 import pytest
 import torch
-from forked import FORKS, enter_rank, in_rank
+from forked import one_rank_process
 from helpers import SHORT, losses
 
 import taxoscope
@@ -203,11 +202,10 @@ def test_faiss_uses_the_ranks_own_gpu(monkeypatch):
 
 def train_with_an_old_driver(data, run):
     pretend(pytest.MonkeyPatch(), [A100], error=OLD_DRIVER)
-    return in_rank(taxoscope.train, ("digits_tida", data, run), {"overrides": SHORT})[1]
+    taxoscope.train("digits_tida", data, run, overrides=SHORT)
 
 
 def test_the_cpu_does_train_beside_an_old_driver(digits, one_rank, tmp_path):
-    with ProcessPoolExecutor(1, FORKS, enter_rank, (os.environ["TAXOSCOPE_CACHE"],)) as pool:
-        said = pool.submit(train_with_an_old_driver, digits, tmp_path / "run").result()
-        pool.submit(os._exit, 0)
-    assert said.count("too old") == 1 and losses(tmp_path / "run") == losses(one_rank)
+    with one_rank_process() as call:
+        call(train_with_an_old_driver, digits, tmp_path / "run")
+    assert call.said.count("too old") == 1 and losses(tmp_path / "run") == losses(one_rank)

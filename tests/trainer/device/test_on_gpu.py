@@ -1,20 +1,55 @@
-import json
+"""Training and discovery on a real GPU."""
+
+import shutil
 
 import pytest
-from helpers import TRAINED, categories, command, losses, train_arguments, unsorted_photos
+from forked import one_rank_process
+from helpers import TRAINED, assert_same_bits, categories, checkpoint_tensors, losses, unsorted_photos
+from small_runs import FEW, METHODS, launch, small
 
 import taxoscope
 
 pytestmark = pytest.mark.gpu
 
 
-def test_the_fast_path_gives_the_cpus_losses(digits, tmp_path):
-    settings = {"train.steps": 8, "train.zero_stage": 1}
-    command(*train_arguments(digits, tmp_path / "cpu", settings), env={"CUDA_VISIBLE_DEVICES": ""})
-    done = command(*train_arguments(digits, tmp_path / "gpu", settings), env={"TAXOSCOPE_DETERMINISTIC": "1"})
-    assert json.loads((tmp_path / "gpu/run.json").read_text())["launches"][0]["kernels"] == "fused"
-    assert "cannot be used" not in done.stderr
+@pytest.fixture(scope="module")
+def cpu(own_cache, tmp_path_factory):
+    with one_rank_process(CUDA_VISIBLE_DEVICES="", TAXOSCOPE_CACHE=str(tmp_path_factory.mktemp("cpu"))) as call:
+        yield call
+
+
+@pytest.fixture(scope="module")
+def gpu(own_cache):
+    """Without TF32, in which torch would run float32 convolutions with ten bits of precision."""
+    with one_rank_process(TAXOSCOPE_DETERMINISTIC="1", NVIDIA_TF32_OVERRIDE="0") as call:
+        yield call
+
+
+@pytest.mark.parametrize(("recipe", "settings", "graphs"), METHODS)
+def test_each_method_gives_the_cpus_losses(cpu, gpu, photos, vit_folder, tmp_path, recipe, settings, graphs):
+    settings = small(recipe, settings, None if graphs else vit_folder)
+    expected = cpu(taxoscope.train, recipe, photos, tmp_path / "cpu", overrides=settings)
+    results = gpu(taxoscope.train, recipe, photos, tmp_path / "gpu", overrides=settings)
+    assert "cannot be used" not in gpu.said
     assert losses(tmp_path / "gpu") == pytest.approx(losses(tmp_path / "cpu"), rel=2e-3)
+    assert results["all"] == expected["all"] == gpu(taxoscope.evaluate, tmp_path / "gpu")["all"]
+    if recipe.endswith(("taxogcd", "taxoscope")):
+        adapted = gpu(taxoscope.evaluate, tmp_path / "gpu", adapt=True)
+        assert adapted["cpb"] == cpu(taxoscope.evaluate, tmp_path / "cpu", adapt=True)["cpb"]
+    assert [launch(tmp_path / run)["kernels"] for run in ("cpu", "gpu")] == ["torch", "fused"]
+
+
+@pytest.mark.parametrize("stage", [0, 2])
+def test_a_resume_in_bfloat16_repeats_every_bit(gpu, photos, tmp_path, stage):
+    run, settings = tmp_path / "run", FEW | {"train.batch_size": 16, "train.zero_stage": stage}
+    gpu(taxoscope.train, "cifar100_tida", photos, run, overrides=settings)
+    unbroken = checkpoint_tensors(run, 4)
+    shutil.rmtree(run / "checkpoints/step-4")
+    (run / "results.json").unlink()
+    gpu(taxoscope.train, "cifar100_tida", photos, run, overrides=settings)
+    assert "cannot be used" not in gpu.said
+    assert_same_bits(checkpoint_tensors(run, 4), unbroken)
+    assert (launch(run)["from_step"], launch(run)["precision"]) == (2, "bf16")
 
 
 @pytest.mark.parametrize("finetune", [False, True])
@@ -24,12 +59,3 @@ def test_discover_and_predict(discover, tmp_path, finetune):
     assert sorted(categories(rows, tints)) == [["crane"], ["egret"], ["heron"], ["novel-001"], ["novel-002"]]
     predicted = taxoscope.load(tmp_path / "run").predict(tmp_path / "photos")
     assert categories({row["path"]: row for row in predicted}, tints) == categories(rows, tints)
-
-
-def test_taxo_gcd_gives_the_cpus_losses(digits, vit_folder, tmp_path):
-    (tmp_path / "tree.csv").write_text("parent,child\n" + "".join(f"mod{n % 2},{n}\n" for n in range(10)))
-    words = [f"model.backbone={vit_folder}", "model.image_size=32", "split.known_classes=5", "split.taxonomy=tree.csv"]
-    words += ["train.steps=4", "train.batch_size=8", "train.precision=fp32", "log.every=1", "tracking.enabled=false"]
-    for run, env in (("cpu", {"CUDA_VISIBLE_DEVICES": ""}), ("gpu", {})):
-        command("train", "cifar100_hier_taxogcd", "--data", digits, "--run", run, *words, env=env, cwd=tmp_path)
-    assert losses(tmp_path / "gpu") == pytest.approx(losses(tmp_path / "cpu"), rel=0.02)

@@ -1,7 +1,6 @@
 """The GPU's code paths, on tests/pretend_gpu. None of this is a run on a GPU."""
 
 import gc
-import json
 import re
 import shutil
 import socket
@@ -15,31 +14,24 @@ import torch
 from foreign import timm_tars
 from forked import place
 from helpers import (
-    SHORT,
     TRAINED,
     assert_same_bits,
     categories,
     checkpoint_tensors,
     losses,
-    photo_folder,
     small_discovery,
     table,
     unsorted_photos,
 )
 from pretend_gpu import GPU
 from pretend_gpu.process import process
+from small_runs import FEW, METHODS, STEADY, launch, small
 
 import taxoscope
 from benchmarks import host
 from taxoscope import TaxoscopeError
 
-FEW = SHORT | {"train.steps": 4, "train.batch_size": 4, "method.sweep_every": 2, "checkpoint.every": 2}
-STEADY = {"model.zero_init_last": True}  # from 1, batch normalisation of so few images inflates rounding
 GB = 2**30
-
-
-def launch(run):
-    return json.loads((run / "run.json").read_text())["launches"][-1]
 
 
 def train(recipe, data, run, settings, **device):
@@ -50,36 +42,9 @@ def train(recipe, data, run, settings, **device):
     return results, counts["training", "replays"], len(GPU.streams)
 
 
-@pytest.fixture
-def photos(once):
-    def pack(folder):
-        folder.mkdir()
-        tree = "".join(f"mod{number % 2},class{number:02d}\n" for number in range(4))
-        (folder / "tree.csv").write_text(f"parent,child\n{tree}")
-        source = photo_folder(folder / "in", train=6, test=2, size=(90, 60), suffix="jpg")
-        taxoscope.pack(source, folder / "shards", taxonomy=folder / "tree.csv")
-
-    return once("small photos", pack) / "shards"
-
-
-@pytest.mark.parametrize(
-    ("recipe", "settings", "graphs"),
-    [
-        ("digits_tida", {"method.prior": "estimated", "train.zero_stage": 2}, 3),
-        ("digits_tida", {"method.imbalance": 3, "train.zero_stage": 1, "classes": "auto"}, 3),
-        ("cifar100_trssl", STEADY | {"model.backbone": "test_resnet", "train.lr": 0.01}, 3),
-        ("cifar100_gcd_tida", {"method.cache_views": 2, "train.lr": 0.003}, 0),  # or batch norm inflates rounding
-        ("cifar100_simgcd", {}, 0),
-        ("cifar100_hier_taxogcd", {}, 0),
-        ("cifar100_hier_taxoscope", {}, 0),
-    ],
-)
+@pytest.mark.parametrize(("recipe", "settings", "graphs"), METHODS)
 def test_each_method_gives_the_cpus_losses(pretend_gpu, rank, photos, vit_folder, tmp_path, recipe, settings, graphs):
-    settings = FEW | {"train.precision": "fp32", "split.known_classes": 2, "split.label_fraction": 0.5} | settings
-    if not graphs:
-        settings |= {"model.backbone": str(vit_folder), "model.image_size": 32}
-    if recipe.endswith(("gcd", "taxoscope")):
-        settings = {key: value for key, value in settings.items() if "sweep" not in key}
+    settings = small(recipe, settings, None if graphs else vit_folder)
     expected = rank(taxoscope.train, recipe, photos, tmp_path / "cpu", overrides=settings)
     results, replays, _ = pretend_gpu(train, recipe, photos, tmp_path / "gpu", settings)
     assert "cannot be used" not in pretend_gpu.said
