@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from forked import on_ranks
 from helpers import assert_same_bits
 
+from benchmarks.loss_terms import unweighted
 from taxoscope.data.loading.loader import Batch, Rows
 from taxoscope.data.loading.order import share
 from taxoscope.data.split import Pools
@@ -94,6 +95,23 @@ def test_simgcds_terms_match_their_definitions():
     }
     torch.testing.assert_close(dict(zip(method.term_names, method(batch).terms, strict=True)), expected)
     assert losses.teacher_temperature(0.9) == pytest.approx(0.04)
+
+
+def test_the_comparison_with_public_logs_takes_the_weights_out_of_the_logged_terms():
+    def logged(method):
+        terms = zip(method.term_names, method(batch_for()).terms.tolist(), strict=True)
+        return {f"loss_{name}": term for name, term in terms}
+
+    weights = {"contrast_weight": 0.2, "distil_weight": 0.3, "entropy_weight": 4, "supcon_weight": 5, "label_weight": 7}
+    weighted, plain = make(**weights), logged(make(**dict.fromkeys(weights, 1)))
+    expected = {
+        "cross_entropy": plain["loss_label"],
+        "supcon": plain["loss_supcon"],
+        "info_nce": plain["loss_contrast"],
+        "distillation": plain["loss_distil"],
+        "mean_entropy": math.log(5) - plain["loss_entropy"],
+    }
+    assert unweighted(logged(weighted), weighted.settings, 5) == pytest.approx(expected)
 
 
 def test_the_outer_loss_is_taken_after_one_label_free_step_with_the_trunk_run_once():
