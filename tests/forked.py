@@ -32,23 +32,36 @@ def _enter_rank(environment):
     os.environ.update(place(0, 1) | {"MASTER_PORT": "0"} | environment)
 
 
-def _in_rank(function, arguments, options):
-    with redirect_stderr(io.StringIO()) as said:
-        return function(*arguments, **options), said.getvalue()
+def _heard(function, arguments, options, afterwards):
+    try:
+        with redirect_stderr(io.StringIO()) as said:
+            return function(*arguments, **options), said.getvalue()
+    finally:
+        if afterwards:
+            afterwards()
 
 
 @contextmanager
-def one_rank_process(**environment):
-    """Yields `call(function, ...)`, which runs it in a process that is the one rank. `call.said` is what it said."""
-    environment = {"TAXOSCOPE_CACHE": os.environ["TAXOSCOPE_CACHE"]} | environment
-    with ProcessPoolExecutor(1, FORKS, _enter_rank, (environment,)) as pool:
+def other_process(context, start, *given, afterwards=None):
+    """Yields `call(function, ...)`, which runs it there. `call.said` is then what it wrote to standard error.
+
+    The process first runs `start(*given)`, and runs `afterwards` after every call.
+    """
+    with ProcessPoolExecutor(1, context, start, given) as pool:
 
         def call(function, *arguments, **options):
-            result, call.said = pool.submit(_in_rank, function, arguments, options).result()
+            result, call.said = pool.submit(_heard, function, arguments, options, afterwards).result()
             return result
 
-        yield call
-        pool.submit(os._exit, 0)
+        try:
+            yield call
+        finally:
+            pool.submit(os._exit, 0)
+
+
+def one_rank_process(**environment):
+    """An `other_process` that is itself the one rank."""
+    return other_process(FORKS, _enter_rank, {"TAXOSCOPE_CACHE": os.environ["TAXOSCOPE_CACHE"]} | environment)
 
 
 def _main(words, environment, outputs, prelude):
